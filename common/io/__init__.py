@@ -1,0 +1,1 @@
+"""Reading scans and contours, and writing masks. DICOM and ITK libraries load only when a file needs them."""

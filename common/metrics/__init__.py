@@ -1,0 +1,1 @@
+"""Scores of one mask against its reference, and their tables."""

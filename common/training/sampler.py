@@ -1,0 +1,144 @@
+"""Training batches. Each is a function of the seed and the step alone, so a resumed run sees the same ones."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.cache import CachedCases
+from ..networks.contract import Network, slab_order
+from ..settings import ModelSettings
+from ..transforms.augment import source_box, warp
+from .recipe import Recipe
+from .team import Team
+
+SPARSE_UNTIL = 0.6  # Of a run; dense-sparse sampling finishes on dense stacks.
+
+
+class Sampler:
+    """Cuts slabs with `context` real neighbours on each side, and augments them together.
+
+    One pass visits every slice once (for a patch method, each case as often as it holds patches), in a seeded order.
+    """
+
+    def __init__(
+        self,
+        cases: CachedCases,
+        network: Network,
+        model: ModelSettings,
+        recipe: Recipe,
+        *,
+        seed: list[int],
+        team: Team,
+    ) -> None:
+        self.cases, self.network, self.recipe, self.seed, self.team = cases, network, recipe, seed, team
+        self.order = slab_order(network.slice_axis)
+        self.shapes = np.array([entry.shape for entry in cases.entries])[:, self.order]
+        wanted = np.array(network.patch or recipe.slice_patch or (10**6,) * 3)[self.order]
+        self.size = np.minimum(wanted, self.shapes.max(axis=0))
+        if network.volumetric:
+            self.size, self.batch_size = wanted, recipe.batch_size
+            units = np.ceil(self.shapes.prod(axis=1) / self.size.prod())
+        else:
+            # Only a network of several steps shares work between neighbours; otherwise, scattered slices teach more.
+            self.size[0] = min(recipe.run_length if len(network.chain) > 1 else 1, self.shapes[:, 0].min())
+            self.batch_size = max(1, recipe.slice_batch_size // self.size[0])
+            units = np.ceil(self.shapes[:, 0] / self.size[0])
+        self.firsts = np.concatenate([[0], units.cumsum()]).astype(int)
+        spans = [entry.spans[network.slice_axis] for entry in cases.entries]
+        self.foreground_units = np.maximum(np.divide(spans, self.size[0]), 1).sum()
+        self._shuffled = -1, np.empty(0, int)
+
+        spacing = np.array(model.preprocessing.spacing or (1, 1, 1))[self.order]
+        isotropic = model.preprocessing.spacing is not None and spacing.max() < 2 * spacing.min()
+        self.spacing = spacing if network.volumetric and isotropic and not recipe.augmentation.in_plane else spacing[1:]
+        self.modalities = model.in_channels
+        fill = [*model.preprocessing.padding, *[0.0] * (cases.entries[0].channels - self.modalities)]
+        self.fill = torch.tensor(fill, device=team.device).view(-1, 1, 1, 1)
+        self.mirrored = torch.tensor(model.classes.mirrored, dtype=torch.uint8, device=team.device)
+        # The fusion net's extra channels are class probabilities, which a flip would have to swap too.
+        self.flips = model.mirror_trained and len(fill) == self.modalities
+        self.swaps = bool(model.classes.flip_pairs)
+
+    @property
+    def epoch_steps(self) -> int:
+        steps = math.ceil(self.firsts[-1] / (self.batch_size * self.team.size))
+        return int(np.clip(steps, *self.recipe.epoch_steps)) if self.recipe.epoch_steps else steps
+
+    def batch(self, step: int, progress: float) -> dict[str, Any]:
+        """`image` `(B, C, X, Y, Z)`, `label` `(B, 1, ...)` without the context, and the `unknown` classes `(B, K)`."""
+        random = np.random.default_rng([*self.seed, self.team.rank, step])
+        augmentation, count = self.recipe.augmentation, self.batch_size
+        first = (step * self.team.size + self.team.rank) * count
+        strength = (
+            min(1.0, first / self.foreground_units / augmentation.ramp_passes) if augmentation.ramp_passes else 1.0
+        )
+
+        moved = tuple(self.size[-len(self.spacing) :].tolist())
+        box, matrices = self.size.copy(), None
+        if augmentation.moves_voxels and random.random() < augmentation.spatial_chance * strength:
+            matrices = np.stack([augmentation.draw_matrix(random, self.spacing) for _ in range(count)])
+            box[-len(moved) :] = source_box(matrices, moved, 3 * augmentation.elastic_pixels)
+
+        image = self.fill.repeat(count, 1, box[0] + 2 * self.network.context, *box[1:])
+        label = torch.zeros(count, 1, *box, dtype=torch.uint8, device=image.device)
+        unknown = np.zeros((count, len(self.mirrored)), bool)
+        sparse = self.recipe.sampling == "dense_sparse" and progress < SPARSE_UNTIL
+        for sample in range(count):
+            case = self._cut(
+                first + sample, random, image[sample], label[sample], 2 if sparse and random.random() < 0.5 else 1
+            )
+            unknown[sample, self.cases.entries[case].missing] = True
+
+        if matrices is not None:
+            elastic = (
+                augmentation.draw_warp(random, count, moved, image.device) if augmentation.elastic_pixels else None
+            )
+            image, label = warp(image, label, matrices, moved, elastic)
+        image, label = (slab.permute(self.network.to_volume) for slab in (image, label))
+        for sample in np.flatnonzero(random.random(count) < 0.5) if self.flips else ():
+            image[sample], label[sample] = image[sample].flip(1), label[sample].flip(1)
+            if self.swaps:
+                label[sample] = self.mirrored[label[sample].int()]
+                unknown[sample] = unknown[sample, self.mirrored.tolist()]
+        augmentation.jitter(image[:, : self.modalities], random, strength)
+        return {
+            "image": image,
+            "label": label,
+            "unknown": torch.from_numpy(unknown).to(image.device) if unknown.any() else None,
+        }
+
+    def _unit(self, number: int) -> tuple[int, int]:
+        """The case, and the run of slices in it, of the run's `number`-th sample."""
+        lap, position = divmod(number, self.firsts[-1])
+        if self._shuffled[0] != lap:
+            self._shuffled = lap, np.random.default_rng([lap, *self.seed]).permutation(self.firsts[-1])
+        unit = self._shuffled[1][position]
+        case = int(self.firsts.searchsorted(unit, "right")) - 1
+        return case, unit - self.firsts[case]
+
+    def _cut(self, number: int, random: np.random.Generator, image: Tensor, label: Tensor, stride: int) -> int:
+        """Copy one sample's box into `image` and `label`, and return its case."""
+        case, run = self._unit(number)
+        arrays, shape = self.cases[case], self.shapes[case]
+        lowest, highest = np.minimum(shape - self.size, 0), np.maximum(shape - self.size, 0)
+        corner = random.integers(lowest, highest + 1)
+        if not self.network.volumetric:
+            corner[0] = run * self.size[0]
+        if len(arrays.points) and random.random() < self.recipe.foreground:
+            point = arrays.points[tuple(random.integers(arrays.points.shape[:2]))][self.order]
+            corner = point - (self.size * random.uniform(0.2, 0.8, 3)).astype(int)
+        corner = np.clip(corner, lowest, highest) - (label.shape[1:] - self.size) // 2
+
+        starts, stops = np.maximum(corner, 0), np.minimum(corner + label.shape[1:], shape)
+        source, target = list(map(slice, starts, stops)), list(map(slice, starts - corner, stops - corner))
+        label[0, *target] = arrays.label.permute(self.order)[*source]
+        volume = arrays.image.permute(0, *(1 + axis for axis in self.order))[:, :, *source[1:]]
+        if self.network.volumetric:
+            image[:, *target] = volume[:, source[0]]
+        else:
+            offsets = np.arange(image.size(1)) - self.network.context
+            image[:, :, *target[1:]] = volume[:, np.clip(corner[0] + stride * offsets, 0, shape[0] - 1).tolist()]
+        return case

@@ -1,0 +1,210 @@
+"""A whole training run: from cases to `models/model.pt`, one stage after another."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock, Timeout
+from monai.handlers import CheckpointLoader
+from monai.inferers import Inferer
+
+from .. import __version__
+from ..data.cache import CachedCases, Entry, store
+from ..errors import InputError, log
+from ..files import hash_values, write_json
+from ..hardware import describe_device, keep_freed_memory, peak_memory_mb, pick_device, pick_dtype
+from ..inference.streaming import Streamer
+from ..networks import AnyNetwork, Composite, Network
+from ..networks.blocks import for_inference, to_channels_last
+from ..networks.multiview import VolumetricFusion
+from ..settings import SLICE_AXIS, ModelSettings
+from ..weights import Trained, package, publish, read_trained
+from .cases import TrainingCases, one_sided
+from .checkpoints import Checkpoints
+from .loop import StageLoop
+from .progress import Progress
+from .recipe import Recipe, Run
+from .sampler import Sampler
+from .stage import Stage
+from .starting_point import load_for_fine_tuning, load_views
+from .team import Team
+from .validation import labels_with_strays
+
+FUSION_STAGE = "fusion"
+
+
+def stages_of(network: AnyNetwork) -> dict[str, Network]:
+    if not isinstance(network, Composite):
+        return {"network": network}
+    stages: dict[str, Any] = dict(zip(SLICE_AXIS, network.members, strict=True))
+    return stages | ({FUSION_STAGE: network.fusion} if isinstance(network, VolumetricFusion) else {})
+
+
+class Trainer(StageLoop):
+    """Trains any method, and resumes by itself.
+
+    A run is named by all that decides its result: data, settings, budget and starting weights. The same command finds
+    its checkpoints under that name, and any other command starts afresh beside them.
+
+    Args:
+        max_epochs: for each stage. With neither this nor `run.max_minutes`, the recipe's number counts.
+    """
+
+    def __init__(
+        self,
+        *,
+        device: str | torch.device | None,
+        max_epochs: int | None,
+        network: AnyNetwork,
+        model: ModelSettings,
+        recipe: Recipe,
+        run: Run,
+        cases: TrainingCases,
+        inferer: Inferer,
+        train_handlers: Sequence = (),
+    ) -> None:
+        if max_epochs is not None and (type(max_epochs) is not int or max_epochs < 1):
+            raise InputError(f"epochs: {max_epochs!r} is not a positive whole number")
+        if recipe.sampling == "dense_sparse" and model.method != "multislice":
+            raise InputError(f"sampling: dense_sparse does not apply to the method {model.method}")
+        # MONAI Label adds a loader of the weights to fine-tune. As a handler, it would undo each stage at the next.
+        self.loaders = [handler for handler in train_handlers if isinstance(handler, CheckpointLoader)]
+        handlers = [handler for handler in train_handlers if handler not in self.loaders]
+        super().__init__(pick_device(device), network, inferer, handlers)
+        self.model, self.recipe, self.settings, self.cases = model, recipe, run, cases
+        self.epochs = max_epochs or (None if run.max_minutes and recipe.schedule == "linear" else recipe.epochs)
+        self.streamer = Streamer(
+            self.state.device, pick_dtype(run.precision, self.state.device), model.preprocessing.padding
+        )
+
+    def run(self) -> None:  # type: ignore[override]
+        keep_freed_memory()
+        with ExitStack() as cleanup:
+            self.team = Team(self.state.device)
+            cleanup.callback(self.team.close)
+            start, views = self._load_start(), load_views(self.network, self.model, self.settings.views_from)
+            train, validation = self.cases.prepare(self.model, self.recipe, self.settings, self.team)
+            self._fit_to_data(train)
+            self.run_name = hash_values(
+                [[entry.path.name for entry in part] for part in (train, validation)],
+                [one.plain() for one in (self.model, self.recipe)],
+                [self.epochs, self.settings.max_minutes, self.settings.seed, self.settings.precision],
+                [trained.record.weights_sha256 for trained in (*start, *views.values())],
+            )
+            self.checkpoints = Checkpoints(self.settings.output_dir / "checkpoints" / self.run_name)
+            if self.team.leads:
+                cleanup.enter_context(self._lock())
+            to_channels_last(self.network.to(self.state.device))
+            self._train_stages(
+                {n: net for n, net in stages_of(self.network).items() if n not in views}, train, validation
+            )
+            if self.team.leads:
+                self._publish(train, validation, start, views)
+
+    def _lock(self) -> Any:
+        self.checkpoints.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            return FileLock(self.checkpoints.folder / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"the same training is already running in {self.settings.output_dir}") from None
+
+    def _load_start(self) -> list[Trained]:
+        """Load the weights to fine-tune, if any."""
+        bundles = [Path(loader.load_path).parent.parent for loader in self.loaders] or [self.settings.init_from]
+        start = [read_trained(bundle) for bundle in bundles[:1] if bundle]
+        for trained in start:
+            load_for_fine_tuning(self.network, self.model, trained)
+        return start
+
+    def _fit_to_data(self, train: list[Entry]) -> None:
+        """Settle the patch and the flips, which inference needs to know too."""
+        sided = one_sided(train, self.model.classes) if self.recipe.augmentation.flip else []
+        if sided and self.team.leads:
+            log.info("No left-right flips, because these lie on one side and have no partner: %s", ", ".join(sided))
+        patch = None
+        for name, network in stages_of(self.network).items():
+            if network.volumetric:
+                wanted = (self.recipe.fusion_net_patch if name == FUSION_STAGE else None) or self.recipe.patch
+                network.patch = patch = np.minimum(wanted, np.max([entry.shape for entry in train], axis=0)).tolist()
+        self.model = self.model.replace(
+            patch=patch, mirror_trained=self.recipe.augmentation.flip and not sided, keep_largest=()
+        )
+
+    def _train_stages(self, stages: dict[str, Network], train: list[Entry], validation: list[Entry]) -> None:
+        interrupted, device = self.restore(), self.state.device
+        if stages and self.done.keys() >= stages.keys() and self.team.leads:
+            log.info("This run has already finished")
+        for name, network in stages.items():
+            if name in self.done:
+                continue
+            parts = [self._with_views(part) if name == FUSION_STAGE else part for part in (train, validation)]
+            seed = [self.settings.seed, network.slice_axis, int(network.volumetric)]
+            sampler = Sampler(
+                CachedCases(parts[0], device), network, self.model, self.recipe, seed=seed, team=self.team
+            )
+            seconds = None
+            if self.settings.max_minutes:
+                left = 60 * self.settings.max_minutes - sum(stage["seconds"] for stage in self.done.values())
+                seconds = max(left, 1e-3) / (len(stages) - len(self.done))
+            progress = Progress(self.epochs and self.epochs * sampler.epoch_steps, seconds)
+            stage = Stage(name, sampler, CachedCases(parts[1], device), progress, self.inferer, self.streamer.dtype)
+            if interrupted:
+                stage.load(interrupted)
+                interrupted = None
+                if self.team.leads:
+                    log.info("Resuming %s at step %d", name, stage.progress.step)
+            self.run_stage(stage)
+        self.team.wait()
+        if self.team.leads:
+            for path in self.checkpoints.folder.glob("views_*"):
+                path.unlink()
+
+    @torch.no_grad()
+    def _with_views(self, entries: list[Entry]) -> list[Entry]:
+        """The fusion net's cases: each image with the frozen views' predictions of it as further channels."""
+        assert isinstance(self.network, VolumetricFusion)
+        fast = for_inference(self.network, self.streamer.device, self.streamer.dtype)
+        extended = []
+        for entry in entries:
+            image, label, _ = entry.map()
+            path = self.checkpoints.folder / f"views_{self.team.rank}_{entry.path.name}"
+            extended.append(store(path, self.streamer.fusion_input(fast, image), label.numpy(), entry.missing, [], []))
+        return extended
+
+    def _publish(
+        self, train: list[Entry], validation: list[Entry], start: list[Trained], views: dict[str, Trained]
+    ) -> None:
+        model, device = self.model, self.state.device
+        if validation and self.recipe.remove_strays:
+            cases = CachedCases(validation, device)
+            model = model.replace(keep_largest=labels_with_strays(self.network, cases, self.streamer, model.classes))
+        costs = [*self.done.values(), *(view.record.training for view in views.values())]
+        seen = {digest for entry in (*train, *validation) for digest in entry.hashes}
+        training = {
+            "run": self.run_name,
+            "version": __version__,
+            "recipe": self.recipe.plain(),
+            "split": self.cases.split.plain(),
+            "seed": self.settings.seed,
+            "epochs": self.epochs,
+            "max_minutes": self.settings.max_minutes,
+            "cases": len(train),
+            "steps": sum(cost["steps"] for cost in costs),
+            "seconds": sum(cost["seconds"] for cost in costs),
+            "peak_memory_mb": peak_memory_mb(device),
+            "hardware": describe_device(device, self.streamer.dtype),
+            "fine_tuned_from": start[0].record.weights_sha256 if start else None,
+            "data_terms": sorted(
+                {self.cases.source.terms, *(t for s in start for t in s.record.training.get("data_terms", ()))} - {""}
+            ),
+        }
+        seen.update(*(trained.record.trained_on for trained in (*start, *views.values())))
+        write_json(self.settings.output_dir / "history.json", self.history)
+        publish(
+            self.settings.bundle_root,
+            package(self.network.state_dict(), model=model, training=training, trained_on=sorted(seen)),
+        )
+        log.info("Wrote %s", self.settings.bundle_root / "models" / "model.pt")

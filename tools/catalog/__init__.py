@@ -1,0 +1,56 @@
+"""The catalog: one YAML file for each data set, method and recipe. A bundle is a data set crossed with a method."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from interslice.errors import InputError, validated
+from interslice.settings import METHODS, ModelSettings
+
+FOLDER = Path(__file__).parent
+PAPERS = {
+    "vu": "Vu et al., *Evaluation of Multi-Slice Inputs to Convolutional Neural Networks for Medical Image Segmentation*",
+    "zhang": "Zhang et al., *Bridging 2D and 3D Segmentation Networks for Computation-Efficient Volumetric Medical "
+    "Image Segmentation: An Empirical Study of 2.5D Solutions*",
+}
+
+
+@cache
+def entries(kind: str) -> dict[str, dict[str, Any]]:
+    """The `datasets`, `methods` or `recipes`, by name."""
+    return {path.stem: yaml.safe_load(path.read_bytes()) for path in sorted((FOLDER / kind).glob("*.yaml"))}
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    nested = {key: merged(base[key], value) for key, value in changes.items() if isinstance(base.get(key), dict)}
+    return base | changes | nested
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a bundle is rendered from. `about` is a data set's entry, or what `interslice new` found."""
+
+    name: str
+    model: ModelSettings
+    about: dict[str, Any]
+    defaults: dict[str, Any] = field(default_factory=dict)  # Top-level settings that differ from the usual ones.
+
+    @property
+    def recipes(self) -> dict[str, dict[str, Any]]:
+        return merged(entries("recipes"), self.about.get("recipes", {}))
+
+
+def blueprint(name: str, about: dict[str, Any], method: str, **choices: Any) -> Blueprint:
+    if method not in METHODS:
+        raise InputError(f"method: {method!r} is not one of {', '.join(METHODS)}")
+    given = {key: value for key, value in choices.items() if value is not None}
+    return Blueprint(f"{name}_{method}", validated(ModelSettings, {**about["model"], "method": method, **given}), about)
+
+
+def shipped() -> list[Blueprint]:
+    return [
+        blueprint(name, about, method) for name, about in entries("datasets").items() for method in about["methods"]
+    ]

@@ -1,0 +1,4 @@
+title: 3D
+papers: [vu, zhang]
+summary: >-
+  A 3D network segments overlapping patches.

@@ -1,0 +1,4 @@
+title: Border attention
+papers: [zhang]
+summary: >-
+  Differences between slices gate the features. The equations are ours, after Ψ-Net.
