@@ -1,5 +1,6 @@
 """What shapes a model: its method, its size, its classes and its preprocessing."""
 
+import math
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -57,6 +58,12 @@ class Window(Settings):
     centre: float
     scale: PositiveFloat
     padding: float = -1000.0  # What lies outside the scan: air.
+    compress: bool = False  # Then take the inverse hyperbolic sine, which keeps soft tissue's contrast beside bone.
+
+    @property
+    def outside(self) -> float:
+        scaled = (min(max(self.padding, self.low), self.high) - self.centre) / self.scale
+        return math.asinh(scaled) if self.compress else scaled
 
 
 class Preprocessing(Settings):
@@ -70,8 +77,7 @@ class Preprocessing(Settings):
     @property
     def padding(self) -> list[float]:
         """For each modality, the normalised value outside the scan."""
-        windows = [self.windows.get(channel) for channel in range(len(self.modalities))]
-        return [(min(max(w.padding, w.low), w.high) - w.centre) / w.scale if w else 0.0 for w in windows]
+        return [self.windows[c].outside if c in self.windows else 0.0 for c in range(len(self.modalities))]
 
 
 class Classes(Settings):
@@ -134,7 +140,7 @@ class ModelSettings(Settings):
     patch: Shape | None = None  # The window of a patch method, as trained.
     preprocessing: Preprocessing = Preprocessing()
     classes: Classes
-    keep_largest: tuple[int, ...] = ()  # Labels whose stray components are removed.
+    keep_largest: tuple[int, ...] = ()  # Labels whose stray components are removed; 0 is all classes together.
     mirror_trained: bool = False  # Training saw mirror images, so inference may use them.
     members: tuple["ModelSettings", ...] = ()  # Of an ensemble.
 

@@ -28,7 +28,7 @@ DEVICE_SHARE = 0.4  # Of a GPU's free memory.
 class Arrays(NamedTuple):
     image: Tensor  # (C, X, Y, Z), float16
     label: Tensor  # (X, Y, Z), class indices
-    points: np.ndarray  # (classes present, POINTS_PER_CLASS, 3), foreground voxels to centre patches on
+    points: np.ndarray  # (1 + classes present, POINTS_PER_CLASS, 3): voxels in the body, then in each class
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Entry:
     @property
     def sizes(self) -> list[int]:
         voxels = math.prod(self.shape)
-        return [len(self.present) * POINTS_PER_CLASS * 3 * 4, self.channels * voxels * 2, voxels]
+        return [(1 + len(self.present)) * POINTS_PER_CLASS * 3 * 4, self.channels * voxels * 2, voxels]
 
     def map(self) -> Arrays:
         # Unlike NumPy's memmap, this keeps no file open, so thousands of cases stay under the limit on open files.
@@ -65,6 +65,14 @@ def _find(path: Path) -> Entry | None:
         return entry if path.stat().st_size == sum(entry.sizes) else None
     except (InputError, FileNotFoundError):
         return None
+
+
+def _body_points(voxels: Tensor, random: np.random.Generator) -> np.ndarray:
+    """Random voxels that are brighter than air."""
+    points = random.integers(voxels.shape, size=(20 * POINTS_PER_CLASS, 3), dtype=np.int32)
+    values = voxels.numpy()[*points.T].astype(np.float32)
+    low, high = np.percentile(values, (0, 99.5))
+    return random.choice(points[values >= low + 0.1 * (high - low)], POINTS_PER_CLASS)
 
 
 def store(
@@ -89,7 +97,7 @@ def store(
     spans = [int(along.sum()) for along in (footprint.any(axis=0), footprint.any(axis=1), counts.any(axis=1))]
     entry = Entry(path, len(image), list(label.shape), present, missing, spans, hashes, notes)
     with atomic(path) as scratch, scratch.open("wb") as stream:
-        stream.write(points.tobytes())
+        stream.write(_body_points(image[0], random).tobytes() + points.tobytes())
         for channel in image:
             for planes_of_image in channel.permute(2, 1, 0).split(32):
                 stream.write(planes_of_image.half().contiguous().numpy().data)

@@ -1,5 +1,6 @@
 """From a path that a user gives to cases, in any layout that we accept."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -85,7 +86,8 @@ def _fault(scan: Scan) -> str:
 def _patients(scans: list[Scan], root: Path) -> list[str]:
     """The DICOM patient, else the top folder with a name of its own, else nothing, which leaves it to the case id."""
     keys = [scan.sources[0].patient_key if isinstance(scan.sources[0], Series) else "" for scan in scans]
-    folders = [own_names(scan.folder.relative_to(root).parts)[:1] for scan in scans]
+    shared = os.path.commonpath([scan.folder for scan in scans] or [root])  # Such as an archive's top.
+    folders = [own_names(scan.folder.relative_to(shared).parts)[:1] for scan in scans]
     if len(set(keys)) == 1:  # An anonymiser gave everyone the same id.
         keys = [""] * len(scans)
     return [key or "".join(map(patient_in_name, folder)) for key, folder in zip(keys, folders, strict=True)]

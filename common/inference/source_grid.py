@@ -88,10 +88,10 @@ def _decide(slab: Tensor, offset: int, stretches: list[Stretch], depth: slice, l
 
 
 def keep_largest(labels: np.ndarray, indices: Sequence[int]) -> None:
-    """Remove all but the largest connected component of each of these classes, in place."""
-    boxes = class_boxes(labels, max(indices)) if indices else []
-    for index in indices:
-        if box := boxes[index - 1]:
-            mask = labels[box] == index
+    """Remove all but the largest connected component of each of these classes, in place. 0 is all classes together."""
+    boxes = class_boxes(labels, 255) if indices else []
+    for index in sorted(indices):
+        box = boxes[index - 1] if index else enclosing(boxes)
+        if box and (mask := labels[box] == index if index else labels[box] > 0).any():
             components, _ = ndimage.label(mask, np.ones((3, 3, 3)))
             labels[box][mask & (components != np.bincount(components[mask]).argmax())] = 0

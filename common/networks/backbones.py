@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..settings import UNetSize
 from .blocks import SizeFit, max_pool, repeat_voxels, units
+from .cpu_training import transposed_convolution
 
 
 class Level(NamedTuple):
@@ -45,6 +46,9 @@ class Up(nn.Module):
         self.block = units([joined, width, width], kernel)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a test that stands alone)
+            if self.training and x.is_cpu and not isinstance(self.up, nn.Upsample):
+                return self.block(torch.cat([transposed_convolution(x, self.up), skip], dim=1))
         return self.block(torch.cat([self.up(x), skip], dim=1))
 
 

@@ -69,7 +69,7 @@ def one_sided(entries: Sequence[Entry], classes: Classes) -> list[str]:
     """Classes with no mirror partner that belong to one side, by name or by where they nearly always lie."""
     sides: dict[int, list[Any]] = {}
     for entry in entries:
-        for index, points in zip(entry.present, entry.map().points, strict=True):
+        for index, points in zip(entry.present, entry.map().points[1:], strict=True):
             offset = (points[:, 0].mean() + 0.5) / entry.shape[0] - 0.5
             sides.setdefault(index, []).append(np.sign(offset) if abs(offset) > OFF_CENTRE else 0)
     lopsided = [

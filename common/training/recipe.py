@@ -24,7 +24,7 @@ class Recipe(Settings):
     plateau_patience: PositiveInt = 20
     stop_patience: PositiveInt | None = None  # Stop early, and keep the weights with the best validation loss.
     validation: float = Field(0, ge=0, lt=1)  # The share of the training patients that is held out.
-    remove_strays: bool = False  # Keep only the largest component of a class, if the validation cases gain by it.
+    remove_strays: bool = False  # Keep only the largest component of a class, where that helps.
 
     patch: Shape  # In RAS order, for patch methods. It shrinks to the largest case.
     fusion_net_patch: Shape | None = None  # Where the Volumetric Fusion Net takes another.
@@ -33,6 +33,7 @@ class Recipe(Settings):
     slice_batch_size: PositiveInt = 16
     run_length: PositiveInt = 1  # Consecutive slices in one sample, for methods whose neighbours share work.
     foreground: float = Field(0, ge=0, le=1)  # The share of samples taken near a class drawn at random.
+    tissue: float = Field(0, ge=0, le=1)  # The share of the other samples that are taken in the body, not in air.
     sampling: Literal["dense", "dense_sparse"] = "dense"
     crop_to: Shape | None = None  # Training cases only.
     pad_to: Shape | None = None

@@ -42,9 +42,13 @@ class Sampler:
             self.size, self.batch_size = wanted, recipe.batch_size
             units = np.ceil(self.shapes.prod(axis=1) / self.size.prod())
         else:
+            pixels = self.size[1:].prod()
+            if model.backbone == "segnet":
+                # With no skips, it leans on its distance to the patch's edge, which a whole slice then changes.
+                self.size = np.minimum(2 * wanted, self.shapes.max(axis=0))
             # Only a network of several steps shares work between neighbours; otherwise, scattered slices teach more.
             self.size[0] = min(recipe.run_length if len(network.chain) > 1 else 1, self.shapes[:, 0].min())
-            self.batch_size = max(1, recipe.slice_batch_size // self.size[0])
+            self.batch_size = max(1, int(recipe.slice_batch_size * pixels / self.size.prod()))
             units = np.ceil(self.shapes[:, 0] / self.size[0])
         self.firsts = np.concatenate([[0], units.cumsum()]).astype(int)
         spans = [entry.spans[network.slice_axis] for entry in cases.entries]
@@ -127,9 +131,10 @@ class Sampler:
         corner = random.integers(lowest, highest + 1)
         if not self.network.volumetric:
             corner[0] = run * self.size[0]
-        if len(arrays.points) and random.random() < self.recipe.foreground:
-            point = arrays.points[tuple(random.integers(arrays.points.shape[:2]))][self.order]
-            corner = point - (self.size * random.uniform(0.2, 0.8, 3)).astype(int)
+        near_class = len(arrays.points) > 1 and random.random() < self.recipe.foreground
+        if near_class or random.random() < self.recipe.tissue:
+            point = random.choice(arrays.points[random.integers(1, len(arrays.points)) if near_class else 0])
+            corner = point[self.order] - (self.size * random.uniform(0.1, 0.9, 3)).astype(int)
         corner = np.clip(corner, lowest, highest) - (label.shape[1:] - self.size) // 2
 
         starts, stops = np.maximum(corner, 0), np.minimum(corner + label.shape[1:], shape)

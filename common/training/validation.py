@@ -1,11 +1,12 @@
 """Judging a network on validation cases, which come from the training patients and never from the test fold."""
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from ..data.cache import CachedCases
+from ..data.cache import CachedCases, Entry
 from ..inference.source_grid import keep_largest, labels_on_grid
 from ..inference.streaming import Streamer, slab_view
+from ..metrics.scores import class_boxes, enclosing
 from ..networks import AnyNetwork
 from ..networks.blocks import for_inference
 from ..settings import Classes
@@ -35,26 +36,39 @@ def validation_loss(
     return {"validation_loss": loss / count, "validation_soft_dice": dice / count, "validation_cases": count}
 
 
-def _dice(predicted: Tensor, reference: Tensor) -> float:
-    return float(2 * (predicted & reference).sum() / (predicted.sum() + reference.sum()).clamp_min(1))
+def _dice_by_class(predicted: np.ndarray, reference: np.ndarray, count: int) -> np.ndarray:
+    either = (predicted > 0) | (reference > 0)
+    found, wanted = predicted[either], reference[either]
+    both, *sizes = (np.bincount(part, minlength=count) for part in (found[found == wanted], found, wanted))
+    return (2 * both + 1e-9) / (sum(sizes) + 1e-9)
 
 
 @torch.no_grad()
 def labels_with_strays(
-    network: AnyNetwork, cases: CachedCases, streamer: Streamer, classes: Classes
+    network: AnyNetwork, entries: list[Entry], streamer: Streamer, classes: Classes
 ) -> tuple[int, ...]:
-    """The labels whose Dice rises when only their largest component is kept, and falls in no case by more than 0.01."""
-    fast = for_inference(network, streamer.device, streamer.dtype)
-    indices = range(1, len(classes.values))
-    gains: dict[int, list[float]] = {index: [0.0] for index in indices}
-    for position, entry in enumerate(cases.entries):
-        image, label, _ = cases[position]
-        reference = slab_view(label[None], network.slice_axis)[0].cpu()
-        predicted = labels_on_grid(streamer.stream(fast, image), reference.shape, reference.shape, streamer.device)
-        cleaned = predicted.clone()
-        keep_largest(cleaned.numpy(), indices)
-        for index in set(indices) - set(entry.missing):
-            gains[index].append(
-                _dice(cleaned == index, reference == index) - _dice(predicted == index, reference == index)
-            )
-    return tuple(classes.values[index] for index, gain in gains.items() if sum(gain) > 0 and min(gain) > -0.01)
+    """The labels to keep only the largest component of, where 0 is all classes together.
+
+    One is chosen if that raises Dice on these cases, lowers it by more than 0.01 in none, and would leave each of
+    their references all but whole.
+    """
+    fast, count = for_inference(network, streamer.device, streamer.dtype), len(classes.values)
+    gains, splits_a_reference = np.zeros((len(entries), count)), np.zeros(count, bool)
+    for gain, entry in zip(gains, entries, strict=True):
+        image, label, _ = entry.map()
+        reference = slab_view(label[None], network.slice_axis)[0].contiguous().numpy()
+        predicted = labels_on_grid(
+            streamer.stream(fast, image), reference.shape, reference.shape, streamer.device
+        ).numpy()
+        box = enclosing(class_boxes(predicted, count) + class_boxes(reference, count))
+        predicted, reference = predicted[box], reference[box]
+        known = [index for index in range(1, count) if index not in entry.missing]
+        for index in [0, *known] if predicted.size else []:
+            cleaned = [mask.copy() for mask in (predicted, reference)]
+            for mask in cleaned:
+                keep_largest(mask, [index])
+            after, kept, before = (_dice_by_class(mask, reference, count) for mask in (*cleaned, predicted))
+            gain[index] = (after - before)[known].sum()
+            splits_a_reference[index] |= kept[1:].min() < 0.98
+    helps = (gains.sum(axis=0) > 0) & (gains.min(axis=0) > -0.01) & ~splits_a_reference
+    return tuple(classes.values[index] for index in np.flatnonzero(helps))

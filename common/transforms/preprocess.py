@@ -49,6 +49,9 @@ def resample_labels(indices: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 def normalise(voxels: Tensor, window: Window | None) -> None:
     if window:
         voxels.clamp_(window.low, window.high).sub_(window.centre).div_(window.scale)
+        for part in voxels.split(4) if window.compress else ():
+            size = part.abs()  # `asinh_` is not vectorised, and takes ten times as long.
+            torch.copysign(size.square().add_(1).sqrt_().add_(size).log_(), part, out=part)
     else:
         deviation, mean = torch.std_mean(voxels, correction=0)
         voxels.sub_(mean).div_(deviation if deviation > 0 else 1)

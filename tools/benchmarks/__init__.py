@@ -1,0 +1,1 @@
+"""`interslice benchmark`: our pipelines beside stock MONAI's, in the same run."""

@@ -43,9 +43,12 @@ class Blueprint:
         return merged(entries("recipes"), self.about.get("recipes", {}))
 
 
-def blueprint(name: str, about: dict[str, Any], method: str, **choices: Any) -> Blueprint:
+def check_method(method: str) -> None:
     if method not in METHODS:
         raise InputError(f"method: {method!r} is not one of {', '.join(METHODS)}")
+
+
+def blueprint(name: str, about: dict[str, Any], method: str, **choices: Any) -> Blueprint:
     given = {key: value for key, value in choices.items() if value is not None}
     return Blueprint(f"{name}_{method}", validated(ModelSettings, {**about["model"], "method": method, **given}), about)
 

@@ -174,6 +174,9 @@ def metadata(bundle: Blueprint) -> dict[str, Any]:
         "name": bundle.name,
         "task": bundle.about["title"],
         "description": f"{bundle.about['title']}. {method['summary']}",
+        "data_source": " ".join(
+            f"{bundle.about[key].rstrip('.')}." for key in ("source", "terms") if bundle.about.get(key)
+        ),
         "authors": "The interslice contributors",
         "copyright": "Copyright the interslice contributors",
         "intended_use": "Research only. This is not a medical device.",

@@ -1,0 +1,1 @@
+"""A study's answer: statistics, plots and one offline page."""

@@ -13,6 +13,7 @@ slice_patch: [128, 128, 128]
 slice_batch_size: 8
 run_length: 4
 foreground: 0.6
+tissue: 0.8
 augmentation:
   flip: true
   spatial_chance: 0.6

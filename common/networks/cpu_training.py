@@ -1,0 +1,75 @@
+"""Two layers that PyTorch trains slowly on a CPU, computed another way with the same result."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+ROW = 256  # Values in a row of the widened view.
+NARROW = 16  # From this many channels, PyTorch is as quick.
+
+
+def _rows(x: Tensor) -> Tensor:
+    """A channels-last tensor as rows that each hold several whole voxels."""
+    return x.movedim(1, -1).reshape(-1, ROW)
+
+
+def _affine(rows: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
+    """`gain · x + shift` by channel, in one pass and in float32, whatever the type of `rows`."""
+    gain, shift = torch.stack([gain, shift]).repeat(1, ROW // len(gain))
+    return torch.native_batch_norm(rows, gain, shift, torch.zeros(ROW), torch.ones(ROW), False, 0.0, 0.0)[0]
+
+
+class _NormAndReLU(torch.autograd.Function):
+    """With few channels, PyTorch's batch norm fills no vector, and its threads fight over one cache line."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any) -> Tensor:
+        rows, channels = _rows(x), x.size(1)
+        statistics = torch.batch_norm_update_stats(rows, torch.zeros(ROW), torch.ones(ROW), 0.0)
+        means, variances = (part.view(-1, channels) for part in statistics)
+        mean = means.mean(0)
+        variance, count = (variances + (means - mean) ** 2).mean(0), x.numel() // channels
+        norm.running_mean.lerp_(mean, norm.momentum)
+        norm.running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
+        norm.num_batches_tracked += 1
+        inverse = (variance + norm.eps).rsqrt()
+        gain = weight * inverse
+        y = _affine(rows, gain, bias - mean * gain).relu_().view(x.movedim(1, -1).shape).movedim(-1, 1)
+        context.save_for_backward(rows, y, mean, inverse, gain)
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:  # type: ignore[override]
+        rows, y, mean, inverse, gain = context.saved_tensors
+        passed = torch.ops.aten.threshold_backward(_rows(gradient), _rows(y), 0)
+        wide_mean, wide_inverse, wide_gain = torch.stack([mean, inverse, gain]).repeat(1, ROW // len(gain))
+        # In eval mode, this gives `gain · passed`, and the two sums that the statistics' share of the gradient needs.
+        direct, *sums = torch.ops.aten.native_batch_norm_backward(
+            passed, rows, wide_gain / wide_inverse, wide_mean, wide_inverse**-2, None, None, False, 0.0, [True] * 3
+        )
+        of_weight, of_bias = (part.view(-1, len(gain)).sum(0) for part in sums)
+        share = gain * (len(gain) / rows.numel())
+        slope = -share * of_weight * inverse
+        direct += _affine(rows, slope, -share * of_bias - slope * mean)
+        return direct.view(y.movedim(1, -1).shape).movedim(-1, 1), of_weight, of_bias, None
+
+
+def norm_and_relu(x: Tensor, norm: nn.Module) -> Tensor:
+    """`relu(norm(x))` in training."""
+    suits = x.size(1) < NARROW and ROW % x.size(1) == 0 and x.numel() % ROW == 0 and x.numel() > 64 * ROW
+    if suits and x.movedim(1, -1).is_contiguous():
+        return _NormAndReLU.apply(x, norm.weight, norm.bias, norm)
+    return torch.relu_(norm(x))
+
+
+def transposed_convolution(x: Tensor, layer: Any) -> Tensor:
+    """A kernel as large as its stride is a matrix product and a shuffle, whose gradient is several times quicker."""
+    stride, dims = layer.stride, len(layer.stride)
+    matrix = layer.weight.movedim(1, -1).flatten(1).T
+    blocks = F.linear(x.movedim(1, -1), matrix, layer.bias.repeat(math.prod(stride))).unflatten(-1, (*stride, -1))
+    interleaved = [axis for spatial in range(1, dims + 1) for axis in (spatial, spatial + dims)]
+    shape = [size * step for size, step in zip(x.shape[2:], stride, strict=True)]
+    return blocks.permute(0, *interleaved, -1).reshape(len(x), *shape, -1).movedim(-1, 1)

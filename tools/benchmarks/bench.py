@@ -1,0 +1,122 @@
+"""What the benchmark's parts share: the inputs, the bundles, and the shape of a result."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from interslice.errors import log
+from interslice.hardware import pick_dtype
+
+from ..catalog import blueprint, entries
+from ..catalog.render import write_bundle
+from ..phantoms import write_dataset
+from ..processes import in_own_process
+from ..running import run_config
+
+Result = TypeVar("Result")
+CT_SPACING = (0.8, 0.8, 2.5)
+HALF_RESOLUTION = (1.6, 1.6, 2.5)
+WINDOW = {"low": -1000, "high": 1000, "centre": 100, "scale": 250}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One line of the result. `ratio` is how many times better we are, and `target` bounds it, or else `ours`."""
+
+    what: str
+    unit: str
+    ours: float
+    stock: float | None = None
+    ratio: float | None = None
+    target: str = ""
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    device: torch.device
+    quick: bool
+    hippocampus: Path | None
+
+    @property
+    def precisions(self) -> list[str]:
+        return list(dict.fromkeys([str(pick_dtype("auto", self.device)).removeprefix("torch."), "float32"]))
+
+    def seconds(self, seconds: float) -> float:
+        return 0.3 if self.quick else seconds
+
+    def apart(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """So that neither side runs with the other's caches or allocator settings."""
+        return in_own_process(function, *arguments, cuda=self.device.type == "cuda")
+
+    def scans(
+        self,
+        shape: Sequence[int],
+        count: int,
+        *,
+        spacing: Sequence[float] = CT_SPACING,
+        classes: int = 1,
+        modalities: int = 1,
+    ) -> Path:
+        shape = [min(size, 48) for size in shape] if self.quick else shape
+        folder = self.folder / "_".join(map(str, ("scans", *shape, count, *spacing, classes, modalities)))
+        if not folder.exists():
+            write_dataset(folder, count, shape=shape, spacing=spacing, classes=classes, modalities=modalities)
+        return folder
+
+    def bundle(
+        self,
+        method: str,
+        *,
+        sizes: str,
+        spacing: Sequence[float] | None,
+        classes: int = 1,
+        modalities: int = 1,
+        **recipe: Any,
+    ) -> Path:
+        """An untrained CT bundle with the network sizes of the catalog data set `sizes`."""
+        model = {key: value for key, value in entries("datasets")[sizes]["model"].items() if key.startswith("size_")}
+        model["preprocessing"] = {
+            "modalities": ["CT"] * modalities,
+            "spacing": spacing,
+            "windows": dict.fromkeys(range(modalities), WINDOW),
+        }
+        model["classes"] = {"labels": {value: f"organ {value}" for value in range(1, classes + 1)}}
+        recipe["augmentation"] = {"ramp_passes": 0, "flip": False}  # Full strength from the first step, as in stock.
+        about = {"title": "Benchmark", "recipe": "tuned", "model": model, "recipes": {"tuned": recipe}}
+        folder = self.folder / f"{method}_{len(list(self.folder.iterdir()))}"
+        write_bundle(replace(blueprint("benchmark", about, method), defaults={"fold": "all"}), folder)
+        return folder
+
+    def train(self, bundle: Path, data: Path, seconds: float, **settings: Any) -> Path:
+        settings |= {"dataset_dir": data, "max_minutes": self.seconds(seconds) / 60, "device": str(self.device)}
+        self.apart(run_quietly, bundle, "train", settings)
+        return bundle
+
+
+def run_quietly(bundle: Path, config: str, settings: dict[str, Any]) -> None:
+    log.setLevel("ERROR")
+    run_config(bundle, config, **settings, **({"train#handlers": []} if config == "train" else {}))
+
+
+def run_python(*arguments: object) -> tuple[float, float]:
+    """A command as users run it: its seconds, and its peak memory in MB."""
+    began = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    assert process.stderr is not None
+    errors = process.stderr.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = status
+    if status:
+        raise RuntimeError(f"{arguments} failed:\n{errors.decode()[-2000:]}")
+    return time.perf_counter() - began, usage.ru_maxrss * (1e-6 if sys.platform == "darwin" else 1024e-6)

@@ -1,0 +1,33 @@
+"""Vu et al.'s description of a structure: its depth, size and displacement from slice to slice."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+
+class Features(NamedTuple):
+    """Depth and displacement have a value for each axis that could be the slice axis."""
+
+    voxels: int
+    size: float  # Υ: the share of the volume.
+    depth: list[float]  # Φ: the mean number of slices that a connected component spans.
+    displacement: list[float | None]  # Ψ: the mean move of the centroid between consecutive slices, in pixels.
+
+
+def measure(mask: np.ndarray, volume_voxels: int) -> Features:
+    """`mask` may be cut to the structure's bounding box."""
+    components, _ = ndimage.label(mask, np.ones((3, 3, 3)))
+    spans = [[side.stop - side.start for side in box] for box in ndimage.find_objects(components)]
+    moves = [_displacement(np.moveaxis(mask, axis, 0)) for axis in range(3)]
+    voxels = int(np.count_nonzero(mask))
+    return Features(voxels, voxels / volume_voxels, np.mean(spans, axis=0).tolist(), moves)
+
+
+def _displacement(slices: np.ndarray) -> float | None:
+    """Only pairs of slices that both hold the structure count."""
+    profiles = slices.sum(axis=2), slices.sum(axis=1)
+    areas = profiles[0].sum(axis=1)
+    centroids = np.column_stack([profile @ np.arange(profile.shape[1]) / np.maximum(areas, 1) for profile in profiles])
+    moves = np.linalg.norm(np.diff(centroids, axis=0), axis=1)[(areas[1:] > 0) & (areas[:-1] > 0)]
+    return float(moves.mean()) if len(moves) else None

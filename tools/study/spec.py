@@ -1,0 +1,212 @@
+"""What a study crosses, and the runs that follow from it."""
+
+import itertools
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from interslice.errors import InputError, naming, validated
+from interslice.settings import METHODS, SLICE_AXIS, Settings, View
+
+GRIDS = Path(__file__).with_name("grids")
+MULTI_VIEW = ("multiview", "vfn")
+NO_VIEW = ("3d", *MULTI_VIEW)
+EPOCH_STEPS = 100
+MAX_RUNS = 10_000
+LISTS = (
+    "methods",
+    "slices",
+    "backbones",
+    "views",
+    "fusions",
+    "losses",
+    "samplings",
+    "train_patients",
+    "seeds",
+    "run_folds",
+)
+
+
+class Variant(Settings):
+    """One row of the comparison."""
+
+    method: str
+    slices: int
+    backbone: str
+    view: View
+    fusion: str | None
+    loss: str
+    sampling: str
+    train_patients: int | None
+
+    def name(self, usual_view: str) -> str:
+        """The method, and whatever is not usual for it."""
+        allowed = METHODS[self.method]
+        parts = [
+            self.method,
+            len(allowed.slices) > 1 and f"d{self.slices}",
+            self.backbone != "unet" and self.backbone,
+            self.view != usual_view and self.view,
+            self.fusion,
+            self.loss != "dice_ce" and f"{self.loss}-loss",
+            self.sampling != "dense" and self.sampling,
+            self.train_patients and f"n{self.train_patients}",
+        ]
+        return "_".join(str(part) for part in parts if part)
+
+    def plain_2d(self, view: View, backbone: str = "unet") -> "Variant":
+        return self.replace(method="2d", slices=1, backbone=backbone, view=view, fusion=None, sampling="dense")
+
+
+class Trial(Settings):
+    """One run: a variant on one fold with one seed."""
+
+    variant: Variant
+    fold: int
+    seed: int
+    subset: int
+
+    def name(self, usual_view: str) -> str:
+        subset = f"_subset{self.subset}" if self.subset else ""
+        return f"{self.variant.name(usual_view)}_fold{self.fold}_seed{self.seed}{subset}"
+
+    @property
+    def views(self) -> list["Trial"]:
+        """The 2D runs that a multi-view method is built on."""
+        needed = SLICE_AXIS if self.variant.method in MULTI_VIEW else ()
+        return [self.replace(variant=self.variant.plain_2d(view)) for view in needed]
+
+
+class Spec(Settings):
+    """Each list is crossed with the others, for the methods that it applies to."""
+
+    dataset: Path | None = None
+    output_dir: Path | None = None
+    methods: tuple[str, ...] = ("2d", "multislice", "transition", "3d")
+    slices: tuple[int, ...] = ()
+    backbones: tuple[str, ...] = ()
+    views: tuple[View, ...] = ()
+    fusions: tuple[str, ...] = ()
+    losses: tuple[Literal["dice_ce", "dice"], ...] = ("dice_ce",)
+    samplings: tuple[Literal["dense", "dense_sparse"], ...] = ("dense",)
+    train_patients: tuple[PositiveInt | Literal["all"], ...] = ("all",)
+    subsets: PositiveInt = 1  # Disjoint training sets of each size.
+    seeds: tuple[NonNegativeInt, ...] = (0,)
+    folds: int = Field(5, ge=2)
+    run_folds: tuple[NonNegativeInt, ...] = ()
+    max_minutes: PositiveFloat | None = None
+    epochs: PositiveInt | None = None
+    epoch_steps: PositiveInt | None = None
+    recipe: Literal["tuned", "vu", "zhang"] = "tuned"
+    catalog: str | None = None
+    structures: str | None = None
+    patient_pattern: str | None = None
+    device: str | None = None  # Several, with commas, run side by side. By default, every GPU, or else the CPU.
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    executor: Literal["local", "slurm"] = "local"
+    slurm: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator(*LISTS, mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        items = given.split(",") if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
+        return [item.strip().lower() if isinstance(item, str) else item for item in items]
+
+    @field_validator("methods")
+    @classmethod
+    def _known_methods(cls, methods: tuple[str, ...]) -> tuple[str, ...]:
+        if methods == ("all",):
+            return tuple(METHODS)
+        if not methods or set(methods) - set(METHODS):
+            raise ValueError(f"choose from {', '.join(METHODS)}, or all")
+        return methods
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name, given in (("slices", self.slices), ("backbone", self.backbones), ("fusion", self.fusions)):
+            for value in given:
+                if not any(value in getattr(METHODS[method], name) for method in self.methods):
+                    raise ValueError(f"{name}: {value!r} applies to none of the methods {', '.join(self.methods)}")
+        if "dense_sparse" in self.samplings and "multislice" not in self.methods:
+            raise ValueError("samplings: dense_sparse applies only to the method multislice")
+        if max(self.run_folds, default=0) >= self.folds:
+            raise ValueError(f"run_folds: the folds are 0 to {self.folds - 1}")
+        return self
+
+    @property
+    def budget(self) -> dict[str, Any]:
+        """The same for every network. A paper's recipe, given none, runs as published."""
+        if self.recipe == "tuned" and not (self.max_minutes or self.epochs):
+            return {"max_minutes": 1.0, "epochs": None, "epoch_steps": self.epoch_steps}
+        # An epoch is a pass over the data, which takes each method another number of steps, unless it is fixed.
+        steps = self.epoch_steps or (EPOCH_STEPS if self.epochs and self.recipe == "tuned" else None)
+        return {"max_minutes": self.max_minutes, "epochs": self.epochs, "epoch_steps": steps}
+
+    def variants(self, usual_view: View) -> list[Variant]:
+        found = []
+        for method in self.methods:
+            wanted = self.slices, self.backbones, self.fusions
+            slices, backbones, fusions = (
+                [value for value in given if value in allowed] or allowed[:1]
+                for given, allowed in zip(wanted, METHODS[method], strict=True)
+            )
+            axes: dict[str, Any] = {
+                "train_patients": [None if size == "all" else size for size in self.train_patients],
+                "loss": self.losses,
+                "backbone": backbones,
+                "view": (method not in NO_VIEW and self.views) or [usual_view],
+                "slices": slices,
+                "fusion": fusions,
+                "sampling": self.samplings if method == "multislice" else ["dense"],
+            }
+            crossed = itertools.product(*axes.values())
+            found += [Variant(method=method, **dict(zip(axes, values, strict=True))) for values in crossed]
+        return list(dict.fromkeys(found))
+
+    def trials(self, usual_view: View) -> list[Trial]:
+        """Fold by fold, so that a study stopped early has compared everything on something."""
+        variants, folds = self.variants(usual_view), self.run_folds or range(self.folds)
+        if len(variants) * len(folds) * len(self.seeds) * self.subsets > MAX_RUNS:
+            raise InputError(f"the study has more than the limit of {MAX_RUNS:,} runs")
+        return [
+            Trial(variant=variant, fold=fold, seed=seed, subset=subset)
+            for fold, seed, variant in itertools.product(dict.fromkeys(folds), dict.fromkeys(self.seeds), variants)
+            for subset in range(self.subsets if variant.train_patients else 1)
+        ]
+
+
+def _read_file(name: str) -> dict[str, Any]:
+    path = Path(name) if Path(name).is_file() else GRIDS / f"{name}.yaml"
+    if not path.is_file():
+        raise InputError(
+            f"{name}: no such study file; the shipped ones are {', '.join(sorted(p.stem for p in GRIDS.iterdir()))}"
+        )
+    try:
+        # Every value is read as text and typed by the spec, so a folder called 2024_01 or 007 keeps its name.
+        values = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: it is not valid YAML: {error}") from None
+    with naming(path):
+        if not isinstance(values, dict):
+            raise InputError("it must hold settings, such as `methods: [2d, 3d]`")
+        values = {key: value for key, value in values.items() if value not in ("", "null", "~")}
+        spec = validated(Spec, values)
+    folders = {
+        key: path.parent / folder.expanduser() for key in ("dataset", "output_dir") if (folder := getattr(spec, key))
+    }
+    return values | folders
+
+
+def read_spec(dataset: str | None, grid: str | None, slurm: list[str] | None = None, **options: Any) -> Spec:
+    """From the command line, over a study file if there is one. Paths in the file are relative to it."""
+    if dataset and dataset.lower().endswith((".yaml", ".yml")):
+        dataset, grid = None, dataset
+    values = _read_file(grid) if grid else {}
+    values |= {name: value for name, value in {"dataset": dataset, **options}.items() if value is not None}
+    values["slurm"] = dict(values.get("slurm", {})) | dict(option.partition("=")[::2] for option in slurm or ())
+    spec = validated(Spec, values)
+    if not spec.dataset or not spec.output_dir:
+        raise InputError("a study needs a data set and an output_dir")
+    return spec
