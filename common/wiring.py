@@ -53,8 +53,8 @@ def model_to_train(
         model = model.replace(classes=validated(Classes, classes))
     if source.modalities and len(source.modalities) != model.in_channels:
         raise InputError(
-            f"the data set has {len(source.modalities)} modalities ({', '.join(source.modalities)}), and this bundle takes "
-            f"{model.in_channels} channel(s); make a bundle for it with `interslice new`"
+            f"the data set has {len(source.modalities)} modalities ({', '.join(source.modalities)}), and this "
+            f"bundle takes {model.in_channels} channel(s); make a bundle for it with `interslice new`"
         )
     model = model.replace(preprocessing=preprocessing)
     start = as_path(init_from, "init_from")
@@ -73,8 +73,8 @@ def trained_model(default: ModelSettings, bundle_root: Any, **choices: Any) -> M
     for name, value in _given({"method": default.method, **choices}).items():
         if value != getattr(trained, name):
             raise InputError(
-                f"{name}: {value!r} was asked for, but the weights in {root} were trained with {getattr(trained, name)!r}. "
-                "Leave the setting out, or train again with it"
+                f"{name}: {value!r} was asked for, but the weights in {root} were trained with "
+                f"{getattr(trained, name)!r}. Leave the setting out, or train again with it"
             )
     return trained
 

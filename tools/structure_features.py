@@ -10,9 +10,9 @@ class Features(NamedTuple):
     """Depth and displacement have a value for each axis that could be the slice axis."""
 
     voxels: int
-    size: float  # Υ: the share of the volume.
-    depth: list[float]  # Φ: the mean number of slices that a connected component spans.
-    displacement: list[float | None]  # Ψ: the mean move of the centroid between consecutive slices, in pixels.
+    size: float  # The share of the volume.
+    depth: list[float]  # The mean number of slices that a connected component spans.
+    displacement: list[float | None]  # The mean move of the centroid between consecutive slices, in pixels.
 
 
 def measure(mask: np.ndarray, volume_voxels: int) -> Features:

@@ -36,7 +36,8 @@ class Scorer(CaseEngine):
 
     def select(self, cases: list[Case]) -> list[Case]:
         model, trained_on = self.record.model, set(self.record.trained_on)
-        split = validated(Split, self.record.training.get("split", {}) | self.chosen_split)
+        as_trained = self.record.training.get("split", {})
+        split = validated(Split, as_trained | self.chosen_split)
         declared = self.source.labels or {}
         if moved := [
             name
@@ -62,7 +63,7 @@ class Scorer(CaseEngine):
         unseen = [case for case in cases if split.patient(case) not in patients]
         if not unseen:
             raise InputError(
-                f"no unseen cases: the weights (fold {self.record.training.get('split', {}).get('fold')}) were trained on "
+                f"no unseen cases: the weights (fold {as_trained.get('fold')}) were trained on "
                 f"the patients of all {len(cases)} cases. Evaluate on other patients, or train with a held-out fold"
             )
         log.info("Scoring %d unseen case(s); %d are of training patients", len(unseen), len(cases) - len(unseen))

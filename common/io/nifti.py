@@ -77,10 +77,13 @@ def write_nifti(
             header["pixdim"][:4] = source.header["pixdim"][:4]
             for field in FORMS:
                 header[field] = source.header[field]
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        with igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as stream:
-            for index, voxels in enumerate(channels):
-                if index == 0:
-                    header.set_data_dtype(voxels.dtype)
-                    header.write_to(stream)
-                stream.write(np.ascontiguousarray(voxels.T).data.cast("B"))
+    with (
+        atomic(path) as scratch,
+        scratch.open("wb") as file,
+        igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as stream,
+    ):
+        for index, voxels in enumerate(channels):
+            if index == 0:
+                header.set_data_dtype(voxels.dtype)
+                header.write_to(stream)
+            stream.write(np.ascontiguousarray(voxels.T).data.cast("B"))

@@ -70,8 +70,8 @@ def describe(summary: dict[str, Any]) -> str:
         if scores["dice"] is None:
             return f"{name}: in no mask"
         return (
-            f"{name}: Dice {scores['dice']:.4f}, HD95 {scores['hd95']:.2f} mm, surface Dice {scores['surface_dice']:.4f}"
-            f", {scores['missed']} missed, {scores['false_positives']} false positive"
+            f"{name}: Dice {scores['dice']:.4f}, HD95 {scores['hd95']:.2f} mm, "
+            f"surface Dice {scores['surface_dice']:.4f}, {scores['missed']} missed, {scores['false_positives']} false"
         )
 
     parts = [*summary["classes"].items(), *summary["regions"].items()]

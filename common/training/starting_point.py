@@ -14,7 +14,7 @@ def fit_to_source(model: ModelSettings, source: ModelSettings) -> ModelSettings:
     for name in ("method", *Choices._fields, "in_channels"):
         if getattr(model, name) != getattr(source, name):
             raise InputError(
-                f"init_from: those weights have {name} {getattr(source, name)}, and this bundle has {getattr(model, name)}"
+                f"init_from: those weights have {name} {getattr(source, name)}, not {getattr(model, name)}"
             )
     return model.replace(size_2d=source.size_2d, size_3d=source.size_3d, anisotropic=source.anisotropic)
 

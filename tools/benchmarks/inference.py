@@ -66,7 +66,8 @@ def against_stock(bench: Bench) -> Iterator[Figure]:
         for precision in bench.precisions:
             ours, peak = bench.apart(_our_seconds, bundle, data, bench.device, precision, bundle / precision)
             masks = [read_nifti(min((bundle / side).glob("*.nii.gz"))).channels[0] for side in ("stock", precision)]
-            remark = f"peak {peak or 0:.0f} MB against {their_peak or 0:.0f}; {np.mean(masks[0] == masks[1]):.2%} of voxels agree"
+            remark = f"peak {peak or 0:.0f} MB against {their_peak or 0:.0f}; "
+            remark += f"{np.mean(masks[0] == masks[1]):.2%} of voxels agree"
             what = f"CT {'×'.join(map(str, shape))}, {method} at {spacing[0]} mm, {precision}"
             yield Figure(
                 what, "s a case", ours, theirs, theirs / ours, "" if precision == "float32" else target, remark

@@ -28,7 +28,8 @@ USUAL = ("training", "inference", "scoring", "streaming", "accuracy")
 def _line(figure: Figure) -> str:
     stock = "" if figure.stock is None else f"{figure.stock:.4g}"
     ratio = "" if figure.ratio is None else f"{figure.ratio:.1f}×"
-    return f"| {' | '.join([figure.what, f'{figure.ours:.4g} {figure.unit}', stock, ratio, figure.target, figure.remark])} |"
+    cells = [figure.what, f"{figure.ours:.4g} {figure.unit}", stock, ratio, figure.target, figure.remark]
+    return f"| {' | '.join(cells)} |"
 
 
 def benchmark(

@@ -12,7 +12,8 @@ from interslice.settings import METHODS, ModelSettings
 
 FOLDER = Path(__file__).parent
 PAPERS = {
-    "vu": "Vu et al., *Evaluation of Multi-Slice Inputs to Convolutional Neural Networks for Medical Image Segmentation*",
+    "vu": "Vu et al., *Evaluation of Multi-Slice Inputs to Convolutional Neural Networks for Medical Image "
+    "Segmentation*",
     "zhang": "Zhang et al., *Bridging 2D and 3D Segmentation Networks for Computation-Efficient Volumetric Medical "
     "Image Segmentation: An Empirical Study of 2.5D Solutions*",
 }

@@ -96,7 +96,7 @@ class Study:
         jobs: dict[Trial, Job] = {}
         scored, cases_of = set(self.trials), {}
         cost_case = next(case for case in self.dataset.cases if case.id == self.data["cost_case"])
-        for trial in dict.fromkeys(one for trial in self.trials for one in (*trial.views, trial)):
+        for trial in dict.fromkeys(one for wanted in self.trials for one in (*wanted.views, wanted)):
             variant, split = trial.variant, self.split(trial)
             if split not in cases_of:
                 cases_of[split] = [[case.id for case in part(self.dataset)] for part in (split.train, split.test)]

@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP = -m pip install --quiet --disable-pip-version-check
+
+.PHONY: install demo test lint bundles benchmark gpu test-install test-ecosystem test-slurm
+
+install: .venv/.installed
+
+.venv/.installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP) --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/interslice demo
+
+test: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# mypy cannot see through the package_dir mapping, so it is shown the two folders under their installed names.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf .mypy_path && mkdir -p .mypy_path/interslice
+	ln -s $(abspath $(wildcard common/*) tools) .mypy_path/interslice/
+	$(BIN)/mypy --package interslice
+
+bundles: install
+	$(BIN)/python -m interslice.tools.catalog.render bundles
+
+benchmark: install
+	$(BIN)/interslice benchmark --parts all
+
+gpu: install
+	$(BIN)/python -c "import torch, sys; sys.exit(0 if torch.cuda.is_available() else 'PyTorch sees no CUDA device')"
+	$(BIN)/pytest -m gpu
+	$(BIN)/interslice benchmark --device cuda
+
+test-install: install
+	.ci/check-install
+
+# Each host has an environment of its own, with what a zip's metadata lists and nothing of interslice.
+.venvs/%/.installed: tests/ecosystem/%.txt tools/catalog/configs.py | install
+	$(PYTHON) -m venv --clear .venvs/$*
+	.venvs/$*/bin/python $(PIP) --requirement $< \
+		$$($(BIN)/python -c "from interslice.tools.catalog.configs import REQUIRED; print(*REQUIRED)")
+	touch $@
+
+# The Deploy App SDK has wheels for Linux only; elsewhere its test skips.
+HOSTS := bare label $(if $(filter Linux,$(shell uname)),deploy)
+
+test-ecosystem: install $(HOSTS:%=.venvs/%/.installed)
+	$(BIN)/pytest -m ecosystem tests/ecosystem
+
+test-slurm: install
+	tests/slurm/with-slurm $(BIN)/pytest -m slurm tests/slurm
