@@ -71,6 +71,7 @@ class Preprocessing(Settings):
 
     modalities: tuple[str, ...] = Field(("image",), min_length=1)
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None  # None keeps each scan's own.
+    tolerance: float = Field(0, ge=0)  # An axis is resampled only if its spacing is off by more than this share.
     windows: dict[int, Window] = Field(default_factory=dict)  # By the modality's position.
     n4: bool = False
 

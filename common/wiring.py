@@ -44,7 +44,7 @@ def model_to_train(
 ) -> ModelSettings:
     """The bundle's model under the user's choices, with the classes and modalities that the data set declares."""
     model, declared = default.replace(**_given(choices)), source.labels
-    preprocessing = model.preprocessing.replace(**_given({"spacing": spacing}))
+    preprocessing = model.preprocessing.replace(spacing=spacing, tolerance=0) if spacing else model.preprocessing
     # A bundle that picks some of the declared classes keeps its own list.
     own = {*model.classes.labels, *model.classes.ignored}
     picks = bool(model.classes.ignored) and own == set(declared or ())

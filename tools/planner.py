@@ -16,6 +16,7 @@ from .survey import THICK, Survey
 WIDTH = 16
 # Voxels in a batch. On a CPU, many small steps learn more in a given time; a GPU runs a large batch in the same time.
 BATCH_VOXELS = {"cpu": 1 << 17, "cuda": 1 << 20}
+TOLERANCE = 0.25  # About what the zoom augmentation covers anyway.
 MARGIN = 1.25  # A patch is this much wider than the structures, where it can be.
 
 
@@ -36,7 +37,10 @@ def _spacing(found: Survey, reasons: list[str]) -> np.ndarray:
         spacing[thick] = np.percentile(found.over_cases("spacing")[:, thick], 10, method="nearest")
         reason += ", but the 10th percentile across the thick slices, so that few scans lose any"
     spacing = np.array([float(f"{length:.4g}") for length in spacing])
-    reasons.append(f"Spacing {_times(spacing)} mm: {reason}.")
+    reasons.append(
+        f"Spacing {_times(spacing)} mm: {reason}. An axis within {TOLERANCE:.0%} of it is not resampled, because "
+        "that would blur small structures' labels."
+    )
     return spacing
 
 
@@ -120,7 +124,12 @@ def plan(found: Survey, memory_gb: float | None = None) -> dict[str, Any]:
             "size_2d": {"width": WIDTH, "levels": levels_2d},
             "size_3d": {"width": WIDTH, "levels": levels_3d, "up": "transposed"},
             "anisotropic": True,
-            "preprocessing": {"modalities": found.modalities, "spacing": spacing.tolist(), "windows": windows},
+            "preprocessing": {
+                "modalities": found.modalities,
+                "spacing": spacing.tolist(),
+                "tolerance": TOLERANCE,
+                "windows": windows,
+            },
             "classes": found.classes.plain(),
         },
         "recipes": {"tuned": sizes},

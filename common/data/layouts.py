@@ -119,7 +119,9 @@ def find_scans(
         else:
             tree = walk([root], skip=skip)
         named_as_labels = [file.name for file, _ in tree.labels if folder_role(file.parent) != "label"]
-        if named_as_labels:
+        if named_as_labels and not tree.images and not tree.series:  # Then they are all that the user can mean.
+            tree.images = tree.labels
+        elif named_as_labels:
             log.info(
                 "%d file(s) are taken for labels and not segmented, such as %s",
                 len(named_as_labels),

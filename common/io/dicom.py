@@ -55,6 +55,8 @@ def _describe(path: Path) -> Series | None:
         modality = str(header.get("Modality", ""))
         is_volume = "ImagePositionPatient" in header or "PerFrameFunctionalGroupsSequence" in header
         is_scan = is_volume and modality != "RTDOSE" and "LOCALIZER" not in header.get("ImageType", ())
+        if "ImagePositionPatient" in header and "PixelSpacing" not in header:
+            raise InputError("it is damaged: its header has no pixel spacing")
         if not is_scan and modality not in CONTOUR_MODALITIES:
             return None
         return Series(

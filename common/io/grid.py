@@ -51,12 +51,17 @@ class Grid:
     def from_ras(self, voxels: np.ndarray) -> np.ndarray:
         return orientations.apply_orientation(voxels, orientations.ornt_transform(RAS, self.orientation))
 
-    def resampled(self, spacing: tuple[float, float, float] | None) -> "Grid":
-        """The grid with the same extent and the nearest voxel size to `spacing` that divides it."""
+    def resampled(self, spacing: tuple[float, float, float] | None, tolerance: float = 0) -> "Grid":
+        """The grid with the same extent and the nearest voxel size to `spacing` that divides it.
+
+        An axis whose voxels are within a factor of `1 + tolerance` of that size stays as it is.
+        """
         if spacing is None:
             return self
         # Rounding first keeps float noise in a header from deciding a tie.
-        shape = np.maximum(1, np.round(np.round(self.shape * self.spacing / spacing, 3)))
+        ratio = np.round(self.spacing / spacing, 5)
+        ratio[np.maximum(ratio, 1 / ratio) <= 1 + tolerance] = 1
+        shape = np.maximum(1, np.round(self.shape * ratio))
         scale = np.diag([*(self.shape / shape), 1.0])
         scale[:3, 3] = (self.shape / shape - 1) / 2
         return Grid(tuple(int(size) for size in shape), self.affine @ scale)

@@ -33,8 +33,8 @@ def stem(path: Path) -> str:
 
 
 def without_label_word(name: str) -> str:
-    """`case1_seg` and `mask_case1` give `case1`; a bare `segmentation` gives an empty string."""
-    return re.sub(rf"(?i)(?:^|[-_. ]){LABEL_WORD}$|^{LABEL_WORD}[-_. ]", "", name, count=1)
+    """`case1_seg` and `mask_case1` both give `case1`; a bare `segmentation` gives an empty string."""
+    return re.sub(rf"(?i)[-_. ]{LABEL_WORD}(?=$|[-_. ])|^{LABEL_WORD}(?:$|[-_. ])", "", name, count=1)
 
 
 def is_dicom(path: Path) -> bool:

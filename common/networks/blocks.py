@@ -11,7 +11,7 @@ from monai.networks.layers import Conv, Norm, Pool
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from .cpu_training import norm_and_relu
+from .cpu_training import convolution, norm_and_relu
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -30,7 +30,7 @@ class Unit(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a test that stands alone)
             if self.training and x.is_cpu:
-                return norm_and_relu(self.conv(x), self.norm)
+                return norm_and_relu(convolution(x, self.conv), self.norm)
         return torch.relu_(self.norm(self.conv(x)))
 
 

@@ -1,4 +1,4 @@
-"""Two layers that PyTorch trains slowly on a CPU, computed another way with the same result."""
+"""Layers that PyTorch trains slowly or wrongly on a CPU, computed another way."""
 
 import math
 from typing import Any
@@ -63,6 +63,15 @@ def norm_and_relu(x: Tensor, norm: nn.Module) -> Tensor:
     if suits and x.movedim(1, -1).is_contiguous():
         return _NormAndReLU.apply(x, norm.weight, norm.bias, norm)
     return torch.relu_(norm(x))
+
+
+def convolution(x: Tensor, layer: nn.Module) -> Tensor:
+    """On exactly two slices, oneDNN's bfloat16 gradient for a 3D kernel is garbage (seen with torch 2.13)."""
+    if x.dim() == 5 and x.size(2) == 2 and torch.is_autocast_enabled("cpu"):
+        with torch.autocast("cpu", enabled=False):
+            y = layer(x.float())
+        return y.to(torch.get_autocast_dtype("cpu"))
+    return layer(x)
 
 
 def transposed_convolution(x: Tensor, layer: Any) -> Tensor:

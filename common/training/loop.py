@@ -34,6 +34,7 @@ class StageLoop(SupervisedTrainer):
     def __init__(self, device: torch.device, network: AnyNetwork, inferer: Inferer, handlers: Sequence) -> None:
         per_stage: Any = None  # Each stage brings its own optimiser and batches.
         super().__init__(device, 1, [], network, per_stage, segmentation_loss, inferer=inferer, decollate=False)
+        self.logger.setLevel("CRITICAL")  # Ignite would log an error twice before raising it.
         self.history: list[dict[str, Any]] = []
         self.done: dict[str, dict[str, float]] = {}
         self._stop_signal = 0

@@ -40,7 +40,8 @@ def as_input(scan: Volume, model: ModelSettings) -> MetaTensor:
     """The preprocessed scan, carrying its source grid."""
     meta = {"spatial_shape": np.array(scan.grid.shape), "original_affine": scan.grid.affine}
     image = preprocess(scan, model.preprocessing)
-    return MetaTensor(image, torch.from_numpy(scan.grid.ras.resampled(model.preprocessing.spacing).affine), meta)
+    grid = scan.grid.ras.resampled(model.preprocessing.spacing, model.preprocessing.tolerance)
+    return MetaTensor(image, torch.from_numpy(grid.affine), meta)
 
 
 class Preprocessd(MapTransform):

@@ -60,7 +60,7 @@ def normalise(voxels: Tensor, window: Window | None) -> None:
 def preprocess(scan: Volume, settings: Preprocessing) -> Tensor:
     """Float32 `(C, X, Y, Z)` with X fastest in memory, whatever the file's order, so every order gives equal bits."""
     with naming(f"resampled to {settings.spacing} mm"):
-        grid = scan.grid.ras.resampled(settings.spacing)
+        grid = scan.grid.ras.resampled(settings.spacing, settings.tolerance)
     image = torch.empty(len(scan.channels), *grid.shape[::-1])
     for channel, stored in enumerate(scan.channels):
         voxels = scan.grid.to_ras(stored)

@@ -93,15 +93,19 @@ def test_rtstruct(formats):
     structures = list_structures(case.labels)
     assert len(structures) == len(rois) > 0
     for structure, roi in zip(structures, rois, strict=True):
-        mask, expected = structure.draw(grid), np.zeros(grid.shape, bool)
+        mask, (expected, on_a_line) = structure.draw(grid), np.zeros((2, *grid.shape), bool)
         pixels = np.indices(grid.shape[:2]).reshape(2, -1).T
         for contour in roi.ContourSequence:
             points = nib.affines.apply_affine(
                 np.linalg.inv(LPS_TO_RAS @ grid.affine), np.reshape(contour.ContourData, (-1, 3))
             )
-            inside = [Polygon(points[:, :2]).contains_points(pixels, radius=radius) for radius in (0.04, -0.04)]
-            expected[:, :, round(points[0, 2])] |= np.logical_or(*inside).reshape(grid.shape[:2])
-        assert np.sum(mask != expected) <= 0.01 * expected.sum() > 0
+            wide, narrow = (
+                Polygon(points[:, :2]).contains_points(pixels, radius=radius).reshape(grid.shape[:2])
+                for radius in (0.04, -0.04)
+            )
+            expected[:, :, round(points[0, 2])] ^= wide & narrow  # The second contour is a hole.
+            on_a_line[:, :, round(points[0, 2])] |= wide ^ narrow
+        assert np.array_equal(mask, expected | on_a_line) and expected.any()
 
 
 @pytest.mark.parametrize("name", ["Segmentation.seg.nrrd", "SegmentationOverlapping.seg.nrrd"])

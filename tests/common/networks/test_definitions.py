@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from interslice.errors import InputError
 from interslice.networks import build_network
 from interslice.networks.backbones import plan_levels
-from interslice.networks.blocks import channels_last
+from interslice.networks.blocks import Unit, channels_last
 from interslice.networks.contract import stack_neighbours
-from interslice.networks.cpu_training import norm_and_relu, transposed_convolution
+from interslice.networks.cpu_training import convolution, norm_and_relu, transposed_convolution
 from interslice.tools.catalog import blueprint, entries
 from tests.helpers import lively_network, tiny_model
 
@@ -182,7 +182,22 @@ def test_the_narrow_batch_norm_equals_pytorchs(shape):
     x = channels_last(torch.randn(shape) * 3 + 2)
     ours = gradients(norm_and_relu, copy.deepcopy(norm), x)
     assert "NormAndReLU" in ours[0].grad_fn.name()
-    torch.testing.assert_close(ours, gradients(lambda x, norm: norm(x).relu(), norm, x), atol=1e-3, rtol=1e-3)
+    plain = gradients(lambda x, norm: norm(x) * (ours[0] > 0), norm, x)  # Rounding may put a zero on either side.
+    torch.testing.assert_close(ours, plain, atol=1e-3, rtol=1e-3)
+    assert ours[0].min() == 0 and (norm(x)[ours[0] == 0] < 1e-5).all()
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 4])
+@pytest.mark.parametrize("kernel", [(3, 3, 3), (1, 3, 3)])
+def test_bfloat16_gradients_are_right_on_few_slices(depth, kernel):
+    def in_bfloat16(x, layer):
+        with torch.autocast("cpu", torch.bfloat16):
+            return convolution(x, layer).float()
+
+    layer, x = Unit(16, 32, kernel).conv, channels_last(torch.randn(2, 16, depth, 5, 6))
+    ours = gradients(in_bfloat16, copy.deepcopy(layer), x)
+    for found, expected in zip(ours, gradients(lambda x, layer: layer(x), layer, x), strict=True):
+        assert (found - expected).abs().max() < 0.03 * expected.abs().max()
 
 
 @pytest.mark.parametrize("stride", [(2, 2), (2, 2, 2), (1, 2, 2)])

@@ -32,6 +32,11 @@ def test_labels_stay_under_their_image():
     assert np.abs(module.resample_labels(ramp, (33, 2, 2)) - image.numpy().T).max() <= 0.5
 
 
+def test_only_axes_beyond_the_tolerance_are_resampled():
+    grid = Grid((10, 10, 10), np.diag([1.2, 0.7, 3, 1]))
+    assert (grid.resampled((1, 1, 1)).shape, grid.resampled((1, 1, 1), 0.25).shape) == ((12, 7, 30), (10, 7, 30))
+
+
 def test_a_compressed_window_is_the_inverse_hyperbolic_sine():
     window, values = Window(low=-1000, high=1000, centre=20, scale=50, compress=True), torch.linspace(-2000, 2000, 99)
     expected = ((values.clamp(-1000, 1000) - 20) / 50).asinh()
