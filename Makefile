@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf .mypy_path && mkdir -p .mypy_path/interslice
-	ln -s $(abspath $(wildcard common/*) tools) .mypy_path/interslice/
+	@ln -s $(abspath $(wildcard common/*) tools) .mypy_path/interslice/
 	$(BIN)/mypy --package interslice
 
 bundles: install

@@ -41,7 +41,7 @@ def _map_text(value: Any, change: Any) -> Any:
 
 def as_path(value: Any, setting: str = "a path") -> Path | None:
     if value is None or isinstance(value, PathLike):
-        return value and Path(value)
+        return None if value is None else Path(value)
     if not isinstance(value, str):
         raise InputError(
             f"{setting}: the command line read this path as {value!r}, not as text. "

@@ -69,9 +69,11 @@ class Window(Settings):
 class Preprocessing(Settings):
     """How a scan becomes network input. A modality without a window is z-scored case by case."""
 
-    modalities: tuple[str, ...] = Field(("image",), min_length=1)
+    modalities: tuple[str, ...] = Field(default=("image",), min_length=1)
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None  # None keeps each scan's own.
-    tolerance: float = Field(0, ge=0)  # An axis is resampled only if its spacing is off by more than this share.
+    tolerance: float = Field(
+        default=0, ge=0
+    )  # An axis is resampled only if its spacing is off by more than this share.
     windows: dict[int, Window] = Field(default_factory=dict)  # By the modality's position.
     n4: bool = False
 
@@ -123,7 +125,7 @@ class UNetSize(Settings):
     """One member of the U-Net family. SegNet takes only the width."""
 
     width: PositiveInt = 16
-    levels: int = Field(4, ge=3, le=7)
+    levels: int = Field(default=4, ge=3, le=7)
     up: Literal["nearest", "transposed"] = "nearest"
 
 

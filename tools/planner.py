@@ -8,6 +8,7 @@ import psutil
 import torch
 
 from interslice.errors import InputError, refuse_all
+from interslice.io.structures import name_key
 from interslice.networks.backbones import plan_levels, size_fit
 from interslice.settings import SLICE_AXIS
 
@@ -47,7 +48,7 @@ def _spacing(found: Survey, reasons: list[str]) -> np.ndarray:
 def _windows(found: Survey, reasons: list[str]) -> dict[int, dict[str, float]]:
     windows = {}
     for channel, (name, inside) in enumerate(zip(found.modalities, found.intensities("in_structures"), strict=True)):
-        if name.upper() != "CT":
+        if name_key(name) != "ct":
             reasons.append(
                 f"Normalisation of {name}: z-scores for each scan, because its intensities have no fixed scale."
             )

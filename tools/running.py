@@ -15,7 +15,10 @@ def open_config(bundle: Path, name: str, /, **settings: Any) -> ConfigWorkflow:
     logging.getLogger("monai.bundle.workflows").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", message=".*optional_packages_version")
     root = bundle.absolute()
-    folders = {"bundle_root": root, "output_dir": root / {"train": "runs", "evaluate": "eval"}.get(name, "predictions")}
+    folders: dict[str, Any] = {
+        "bundle_root": root,
+        "output_dir": root / {"train": "runs", "evaluate": "eval"}.get(name, "predictions"),
+    }
     kind = "train" if name == "train" else "infer"
     workflow = ConfigWorkflow(str(root / "configs" / f"{name}.json"), workflow_type=kind, **(folders | settings))
     workflow.initialize()

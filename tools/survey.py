@@ -51,7 +51,7 @@ def _examine(case: Case, modalities: tuple[str, ...] | None, classes: Classes) -
     return CaseFacts(
         grid.shape,
         grid.spacing,
-        planes[outer].shape[::-1] * grid.spacing,
+        grid.spacing * planes[outer].shape[::-1],
         np.array([voxels[anywhere] for voxels in channels], float),
         np.array([voxels[outer][picked] for voxels in channels], float),
         {index: measure((planes[box] == index).T, planes.size) for index, box in enumerate(boxes, start=1) if box},

@@ -93,7 +93,7 @@ def store(
             here = sample[:, 2] == z
             flat = np.flatnonzero(planes[z] == index)[ranks[here] - before[z]]
             sample[here, 1], sample[here, 0] = np.divmod(flat, planes.shape[2])
-    footprint = planes.any(axis=0)
+    footprint = planes.max(axis=0)
     spans = [int(along.sum()) for along in (footprint.any(axis=0), footprint.any(axis=1), counts.any(axis=1))]
     entry = Entry(path, len(image), list(label.shape), present, missing, spans, hashes, notes)
     with atomic(path) as scratch, scratch.open("wb") as stream:

@@ -26,6 +26,9 @@ def _declared_labels(declared: dict[str, Any]) -> tuple[dict[int, str], dict[str
     """The Decathlon maps values to names. nnU-Net maps names to a value, or to the values of a region."""
     if all(key.strip().isdecimal() for key in declared):
         return {int(value): str(name).strip() for value, name in declared.items() if int(value)}, {}
+    if any(isinstance(held, str) and not held.strip().isdecimal() for held in declared.values()):
+        odd = [key for key in declared if not key.strip().isdecimal()]
+        raise InputError(f"labels: {', '.join(odd)} is not a whole number")
     if "ignore" in declared:
         raise InputError("nnU-Net's ignore label is not supported")
     groups = {name: tuple(map(int, held if isinstance(held, list) else [held])) for name, held in declared.items()}
@@ -41,10 +44,12 @@ def read_description(path: Path) -> tuple[DataSet, bool]:
     with naming(path, *WRONG_SHAPE):
         if not isinstance(content, dict) or not isinstance(content.get("labels"), dict):
             raise InputError('it needs "labels", such as {"0": "background", "1": "spleen"}')
-        dataset = DataSet(terms="; ".join(str(content[key]) for key in ("licence", "reference") if content.get(key)))
+        dataset = DataSet(
+            terms="; ".join(f"Data's {key}: {content[key]}" for key in ("licence", "reference") if content.get(key))
+        )
         dataset.labels, dataset.regions = _declared_labels(content["labels"])
         if channels := content.get("channel_names") or content.get("modality"):
-            dataset.modalities = tuple(str(channels[key]) for key in sorted(channels, key=int))
+            dataset.modalities = tuple(str(channels[key]).strip() for key in sorted(channels, key=int))
         if "channel_names" not in content:
             listed = [entry for entry in content.get("training", []) if not is_junk(Path(_as_list(entry["image"])[0]))]
             dataset.cases = _with_ids(
@@ -109,12 +114,13 @@ def read_case_list(path: Path) -> DataSet:
     """A CSV with the columns `image` (or `image_<modality>` for each) and `label`, and optionally `case`, `patient`."""
     header, rows = _table(path)
     images = [index for index, column in enumerate(header) if _modality_of(column)]
-    columns = {}
+    columns: dict[str, int] = {}
     for role, pattern in CSV_COLUMNS.items():
         matches = [index for index, column in enumerate(header) if re.fullmatch(pattern, name_key(column))]
         if len(matches) > 1:
             raise InputError(f"{path}: the columns {' and '.join(header[i] for i in matches)} both give the {role}")
-        columns |= dict.fromkeys([role] * len(matches), *matches)
+        if matches:
+            columns[role] = matches[0]
     cases, problems = [], []
     for line, cells in rows:
         if any(cells[len(header) :]):

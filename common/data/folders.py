@@ -85,14 +85,15 @@ def split_modality(name: str, words: Iterable[str]) -> tuple[str, str]:
     return (match[1] or "", match[2].lower()) if match else (name, "")
 
 
-def _channel_words(names: list[str], modalities: Sequence[str] | None, numbered: bool) -> list[str]:
+def _channel_words(names: list[str], modalities: Sequence[str] | None, numbered: bool | None) -> list[str]:
     """The endings that tell a case's modality files apart, in channel order. None for one file a case."""
     numbers = [re.fullmatch(r"(.+)_(0\d{3})", name) for name in names]
     if numbers and all(numbers):
         found = sorted({match[2] for match in numbers if match})
         # `case_0000`, `case_0001`, ... are cases, but `case7_0000` is the first channel of `case7`.
         after_an_id = found[0] == "0000" and all(match and match[1][-1].isdigit() for match in numbers)
-        if numbered or after_an_id or len(modalities or ()) > 1:
+        fits_the_model = len(modalities or ()) > max(1, int(found[-1]))
+        if numbered or (numbered is None and (after_an_id or fits_the_model)):
             return [f"{channel:04}" for channel in range(max(len(modalities or ()), int(found[-1]) + 1))]
     wanted = [modality.lower() for modality in modalities or ()]
     present = {split_modality(name, [*MODALITY_WORDS, *wanted])[1] for name in names} - {""}
@@ -102,9 +103,13 @@ def _channel_words(names: list[str], modalities: Sequence[str] | None, numbered:
 
 
 def group_scans(
-    tree: Tree, root: Path, modalities: Sequence[str] | None, *, numbered: bool = False
+    tree: Tree, root: Path, modalities: Sequence[str] | None, *, numbered: bool | None = None
 ) -> tuple[list[Scan], list[str]]:
-    """The scans, and the endings by which their modality files were joined. `numbered` is nnU-Net's `_0000`."""
+    """The scans, and the endings by which their modality files were joined.
+
+    Args:
+        numbered: whether `_0000` is nnU-Net's channel number. None leaves it to the names.
+    """
     words = _channel_words([name for _, name in tree.images], modalities, numbered)
     scans = [Scan(series.files[0].parent, "", (series,)) for series in tree.series]
     groups: dict[tuple[Path, str], dict[str, Path]] = defaultdict(dict)
@@ -131,7 +136,9 @@ def name_scans(scans: list[Scan], root: Path) -> None:
 
     def candidates(scan: Scan) -> list[str]:
         parts = [*scan.folder.relative_to(root).parts, scan.name]
-        own = own_names(parts) or own_names(root.resolve().parts[1:])[-1:] or ["scan"]
+        # A file at the top keeps even a name like `scan`. KiTS calls every scan `imaging`, though.
+        as_named = [scan.name] if scan.name not in ("", "imaging") else []
+        own = own_names(parts) or as_named or own_names(root.resolve().parts[1:])[-1:] or ["scan"]
         first = scan.sources[0]
         detail = f"series{first.number}" if isinstance(first, Series) else volume_suffix(first)[1:].replace(".", "_")
         full = "_".join(filter(None, parts)) or own[0]

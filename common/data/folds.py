@@ -15,7 +15,7 @@ from .patients import patient_of
 class Split(Settings):
     """Which cases train, and which are held out to test."""
 
-    folds: int = Field(5, ge=2)
+    folds: int = Field(default=5, ge=2)
     fold: NonNegativeInt | Literal["all"] = 0
     split_seed: int = 0
     patient_pattern: str | None = None

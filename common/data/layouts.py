@@ -22,8 +22,8 @@ def _check_exists(path: Path) -> None:
         raise InputError(f"{path}: no such file or folder")
 
 
-def _described(root: Path) -> tuple[DataSet, bool]:
-    return read_description(root / "dataset.json") if (root / "dataset.json").is_file() else (DataSet(), False)
+def _described(root: Path) -> tuple[DataSet, bool | None]:
+    return read_description(root / "dataset.json") if (root / "dataset.json").is_file() else (DataSet(), None)
 
 
 def read_dataset(path: Path, modalities: Sequence[str] | None = None) -> DataSet:
@@ -103,7 +103,7 @@ def find_scans(
     _check_exists(path)
     if path.is_file() and path.suffix.lower() in (".csv", ".tsv"):
         return read_case_list(path).cases
-    root, numbered = path, False
+    root, numbered = path, None
     if path.is_file():
         root, tree = path.parent, Tree()
         if volume_suffix(path):

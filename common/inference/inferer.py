@@ -38,10 +38,11 @@ class LabelInferer(Inferer):
         self._prepared: tuple[Any, nn.Module, nn.Module, Streamer] | None = None
 
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
-        has_source = isinstance(inputs, MetaTensor) and "original_affine" in inputs.meta
-        if has_source and len(inputs) > 1:
-            raise InputError("scans have grids of their own, so segment them one at a time (batch_size 1)")
-        shape = source_grid(inputs).ras.shape if has_source else inputs.shape[2:]
+        shape = tuple(inputs.shape[2:])
+        if isinstance(inputs, MetaTensor) and "original_affine" in inputs.meta:
+            if len(inputs) > 1:
+                raise InputError("scans have grids of their own, so segment them one at a time (batch_size 1)")
+            shape = source_grid(inputs).ras.shape
         masks = [self.labels(image, network, shape)[None, None] for image in plain(inputs)]
         return masks[0] if len(masks) == 1 else torch.cat(masks)
 

@@ -13,6 +13,7 @@ from ..data.case import Case
 from ..errors import InputError, log, refuse_all
 from ..files import hash_values, read_json, write_csv, write_json
 from ..io.scans import content_files
+from ..io.series import files_of
 from ..metrics.scores import class_boxes
 from .engine import CaseEngine, Segmented
 from .outputs import EXTRA_SUFFIXES, MASK_SUFFIXES, Outputs, class_indices, write_output
@@ -54,41 +55,46 @@ class Predictor(CaseEngine):
         self.output_dir, self.outputs = Path(output_dir), outputs
         self.wants_probabilities = outputs.probabilities
         self.predictions: list[Prediction] = []
-        self._jobs: dict[Case, tuple[str, str]] = {}  # Each case's output name, and the key of its result.
+        self._jobs: dict[Case, tuple[str, str, list[str]]] = {}  # Each case's output name, key and origin.
 
     def _paths(self, name: str) -> dict[str, Path]:
         return {kind: self.output_dir / f"{name}{suffix}" for kind, suffix in self.outputs.suffixes.items()}
+
+    def _is_free(self, name: str, origin: list[str], inputs: set[Path]) -> bool:
+        """An output replaces no input, and no mask but that of a scan with the same place or the same contents."""
+        paths, owner = self._paths(name).values(), _entry(self.output_dir, name).get("origin", origin)
+        is_anothers = not set(owner) & set(origin) and any(path.exists() for path in paths)
+        return not is_anothers and not any(path.resolve() in inputs for path in paths)
 
     def select(self, cases: list[Case]) -> list[Case]:
         self.predictions, self._jobs = [], {}
         self.output_dir.mkdir(parents=True, exist_ok=True)
         inputs = {file.resolve() for case in cases for source in case.images for file in content_files(source)}
-        taken = set()
+        taken: set[str] = set()
+        settings = [self.record.weights_sha256, self.record.model.plain(), self.inferer.precision, self.inferer.mirror]
         for case in cases:
-            name = next(
-                name
-                for name in itertools.chain([case.id], (f"{case.id}_{copy}" for copy in itertools.count(2)))
-                if name not in taken and not any(path.resolve() in inputs for path in self._paths(name).values())
-            )
-            taken.add(name)
             try:
-                key = hash_values(
-                    self.record.weights_sha256, self.inferer.precision, self.inferer.mirror, case.image_hash()
-                )
+                origin = [hash_values(files_of(case.images[0])[0].resolve()), case.image_hash()]
             except InputError as error:
                 self.fail(case, error)
                 continue
+            names = itertools.chain([case.id], (f"{case.id}_{copy}" for copy in itertools.count(2)))
+            name = next(name for name in names if name not in taken and self._is_free(name, origin, inputs))
+            taken.add(name)
+            if name != case.id:
+                log.warning("case %s is written as %s, because another scan or its mask has that name", case.id, name)
+            key = hash_values(settings, origin[1])
             entry, paths = _entry(self.output_dir, name), list(self._paths(name).values())
             if not case.fault and all(
                 path.is_file() and entry.get("files", {}).get(path.name) == key for path in paths
             ):
                 self.predictions.append(Prediction(name, paths, entry["volumes_ml"], reused=True))
             else:
-                self._jobs[case] = name, key
+                self._jobs[case] = name, key, origin
         return list(self._jobs)
 
     def finish(self, result: Segmented) -> None:
-        (name, key), classes = self._jobs[result.case], self.record.model.classes
+        (name, key, origin), classes = self._jobs[result.case], self.record.model.classes
         planes, paths = class_indices(result.mask, classes).T, self._paths(name)
         boxes = class_boxes(planes, len(classes.labels))
         volumes = {
@@ -101,7 +107,9 @@ class Predictor(CaseEngine):
 
         def remember(state: str) -> None:
             files = earlier | {path.name: state for path in paths.values()}
-            write_json(self.output_dir / LEDGER / f"{name}.json", {"files": files, "volumes_ml": volumes})
+            write_json(
+                self.output_dir / LEDGER / f"{name}.json", {"files": files, "origin": origin, "volumes_ml": volumes}
+            )
 
         remember("unfinished")  # After a kill, these files are known to be ours, but not to be done.
         for kind, path in paths.items():

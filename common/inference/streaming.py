@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from ..networks.blocks import channels_last
-from ..networks.contract import Composite, Network, slab_order
+from ..networks.contract import Composite, Network, slab_order, slab_view
 from ..networks.multiview import VolumetricFusion
 
 # On a CPU, about what keeps a layer's activations in the cache; on a GPU, enough to hide the kernel launches.
-SLAB_VOXELS = {"cpu": 1 << 18, "cuda": 1 << 22}
+SLAB_VOXELS = {"cpu": 1 << 19, "cuda": 1 << 22}
 IN_MEMORY_BYTES = 512 << 20
 WINDOW_SIGMA = 0.25  # Of a window's length.
 
@@ -27,11 +27,6 @@ def scratch(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         return torch.empty(*shape, dtype=dtype)
     with tempfile.TemporaryFile() as file:
         return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(*shape)
-
-
-def slab_view(volume: Tensor, slice_axis: int) -> Tensor:
-    """`(C, X, Y, Z)` as `(C, D, H, W)`."""
-    return volume.permute(0, *(1 + axis for axis in slab_order(slice_axis)))
 
 
 def softmax(logits: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ FORMS = (
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[nib.Nifti1Image, Any]]:
     opener: Any = igzip.open if path.name.lower().endswith(".gz") else open
-    unreadable = (OSError, EOFError, ValueError, isal_zlib.error, HeaderDataError, WrapStructError)
+    unreadable: Any = (OSError, EOFError, ValueError, isal_zlib.error, HeaderDataError, WrapStructError)
     with naming(path, *unreadable), opener(path, "rb") as stream:
         start = stream.read(nib.Nifti2Header.sizeof_hdr)
         kind = nib.Nifti2Image if nib.Nifti2Header.may_contain_header(start) else nib.Nifti1Image

@@ -25,7 +25,7 @@ def tint(image: np.ndarray, indices: np.ndarray, outline: np.ndarray | None = No
 def three_views(image: np.ndarray, indices: np.ndarray, grid: Grid, reference: np.ndarray | None = None) -> np.ndarray:
     """The axial, coronal and sagittal slices with most foreground, to scale, the patient's right on the left."""
     volumes = [grid.to_ras(volume) for volume in (image, indices, reference) if volume is not None]
-    extent = grid.ras.shape * grid.ras.spacing
+    extent = grid.ras.spacing * grid.ras.shape
     foreground = volumes[-1] > 0
     panels = []
     for axis in (2, 1, 0):

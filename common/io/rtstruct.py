@@ -60,7 +60,8 @@ def rtstruct_structures(path: Path) -> list[Structure]:
 
 def _item(**elements: Any) -> Dataset:
     item = Dataset()
-    item.update(elements)
+    for keyword, value in elements.items():
+        setattr(item, keyword, value)
     return item
 
 

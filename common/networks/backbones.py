@@ -20,7 +20,8 @@ class Level(NamedTuple):
 
 def plan_levels(count: int, spacing: Sequence[float]) -> list[Level]:
     """Pool and convolve along an axis only once its voxels are less than twice as long as the finest."""
-    levels, stride = [], [1] * len(spacing)
+    levels: list[Level] = []
+    stride = [1] * len(spacing)
     for _ in range(count):
         spacing = [length * step for length, step in zip(spacing, stride, strict=True)]
         fine = [length < 2 * min(spacing) for length in spacing]

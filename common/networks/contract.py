@@ -15,6 +15,11 @@ def slab_order(slice_axis: int) -> list[int]:
     return [slice_axis, *(axis for axis in (2, 1, 0) if axis != slice_axis)]
 
 
+def slab_view(volume: Tensor, slice_axis: int) -> Tensor:
+    """`(C, X, Y, Z)` as `(C, D, H, W)`."""
+    return volume.permute(0, *(1 + axis for axis in slab_order(slice_axis)))
+
+
 def as_images(slab: Tensor) -> Tensor:
     """`(B, C, D, H, W)` to `(B·D, C, H, W)`, channels-last. Free for a channels-last slab."""
     return slab.permute(0, 2, 3, 4, 1).flatten(0, 1).contiguous().permute(0, 3, 1, 2)

@@ -42,7 +42,7 @@ class _NormAndReLU(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         rows, y, mean, inverse, gain = context.saved_tensors
         passed = torch.ops.aten.threshold_backward(_rows(gradient), _rows(y), 0)
         wide_mean, wide_inverse, wide_gain = torch.stack([mean, inverse, gain]).repeat(1, ROW // len(gain))

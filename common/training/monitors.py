@@ -47,7 +47,7 @@ class TensorBoard:
     def attach(self, engine: Trainer) -> None:
         engine.add_event_handler(Events.STARTED, self._open)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._update)
-        engine.add_event_handler(Events.COMPLETED, lambda: self.writer and self.writer.close())
+        engine.add_event_handler(Events.COMPLETED, lambda: self.writer.close() if self.writer else None)
 
     def _open(self, engine: Trainer) -> None:
         folder = engine.settings.output_dir / "tensorboard" / engine.run_name / engine.stage.name

@@ -8,6 +8,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from ..settings import Settings, Shape
 from ..transforms.augment import Augmentation
 
+SEGNET_CELL = 16  # Four poolings.
+
 
 class Recipe(Settings):
     name: str
@@ -19,11 +21,11 @@ class Recipe(Settings):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0  # On kernels only.
     schedule: Literal["linear", "plateau"]
-    warmup: float = Field(0, ge=0, lt=1)  # The share of a linear schedule.
-    plateau_factor: float = Field(0.5, gt=0, lt=1)
+    warmup: float = Field(default=0, ge=0, lt=1)  # The share of a linear schedule.
+    plateau_factor: float = Field(default=0.5, gt=0, lt=1)
     plateau_patience: PositiveInt = 20
     stop_patience: PositiveInt | None = None  # Stop early, and keep the weights with the best validation loss.
-    validation: float = Field(0, ge=0, lt=1)  # The share of the training patients that is held out.
+    validation: float = Field(default=0, ge=0, lt=1)  # The share of the training patients that is held out.
     remove_strays: bool = False  # Keep only the largest component of a class, where that helps.
 
     patch: Shape  # In RAS order, for patch methods. It shrinks to the largest case.
@@ -32,12 +34,30 @@ class Recipe(Settings):
     slice_patch: Shape | None = None  # The view's two axes count. None takes whole slices.
     slice_batch_size: PositiveInt = 16
     run_length: PositiveInt = 1  # Consecutive slices in one sample, for methods whose neighbours share work.
-    foreground: float = Field(0, ge=0, le=1)  # The share of samples taken near a class drawn at random.
-    tissue: float = Field(0, ge=0, le=1)  # The share of the other samples that are taken in the body, not in air.
+    foreground: float = Field(default=0, ge=0, le=1)  # The share of samples taken near a class drawn at random.
+    tissue: float = Field(
+        default=0, ge=0, le=1
+    )  # The share of the other samples that are taken in the body, not in air.
     sampling: Literal["dense", "dense_sparse"] = "dense"
     crop_to: Shape | None = None  # Training cases only.
     pad_to: Shape | None = None
     augmentation: Augmentation = Augmentation()
+    # SegNet has no skips and a wide field of view. On small patches, it learns to lean on their edges.
+    segnet_scale: float = Field(default=1, ge=1)
+
+    def for_backbone(self, backbone: str) -> "Recipe":
+        if backbone != "segnet" or self.segnet_scale == 1:
+            return self
+
+        def widened(patch: Shape) -> list[int]:
+            return [max(side, int(side * self.segnet_scale) // SEGNET_CELL * SEGNET_CELL) for side in patch]
+
+        return self.replace(
+            patch=widened(self.patch),
+            slice_patch=self.slice_patch and widened(self.slice_patch),
+            slice_batch_size=max(min(self.slice_batch_size, 4), round(self.slice_batch_size / self.segnet_scale**2)),
+            segnet_scale=1,
+        )
 
 
 class Run(Settings):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..data.cache import CachedCases
-from ..networks.contract import Network, slab_order
+from ..networks.contract import Network, slab_order, slab_view
 from ..settings import ModelSettings
 from ..transforms.augment import source_box, warp
 from .recipe import Recipe
@@ -42,13 +42,9 @@ class Sampler:
             self.size, self.batch_size = wanted, recipe.batch_size
             units = np.ceil(self.shapes.prod(axis=1) / self.size.prod())
         else:
-            pixels = self.size[1:].prod()
-            if model.backbone == "segnet":
-                # With no skips, it leans on its distance to the patch's edge, which a whole slice then changes.
-                self.size = np.minimum(2 * wanted, self.shapes.max(axis=0))
             # Only a network of several steps shares work between neighbours; otherwise, scattered slices teach more.
             self.size[0] = min(recipe.run_length if len(network.chain) > 1 else 1, self.shapes[:, 0].min())
-            self.batch_size = max(1, int(recipe.slice_batch_size * pixels / self.size.prod()))
+            self.batch_size = max(1, recipe.slice_batch_size // self.size[0])
             units = np.ceil(self.shapes[:, 0] / self.size[0])
         self.firsts = np.concatenate([[0], units.cumsum()]).astype(int)
         spans = [entry.spans[network.slice_axis] for entry in cases.entries]
@@ -102,7 +98,7 @@ class Sampler:
             )
             image, label = warp(image, label, matrices, moved, elastic)
         image, label = (slab.permute(self.network.to_volume) for slab in (image, label))
-        for sample in np.flatnonzero(random.random(count) < 0.5) if self.flips else ():
+        for sample in np.flatnonzero(random.random(count) < 0.5).tolist() if self.flips else ():
             image[sample], label[sample] = image[sample].flip(1), label[sample].flip(1)
             if self.swaps:
                 label[sample] = self.mirrored[label[sample].int()]
@@ -138,12 +134,16 @@ class Sampler:
         corner = np.clip(corner, lowest, highest) - (label.shape[1:] - self.size) // 2
 
         starts, stops = np.maximum(corner, 0), np.minimum(corner + label.shape[1:], shape)
-        source, target = list(map(slice, starts, stops)), list(map(slice, starts - corner, stops - corner))
+        source: list[Any] = list(map(slice, starts, stops))
+        target = list(map(slice, starts - corner, stops - corner))
         label[0, *target] = arrays.label.permute(self.order)[*source]
-        volume = arrays.image.permute(0, *(1 + axis for axis in self.order))[:, :, *source[1:]]
+        volume = slab_view(arrays.image, self.network.slice_axis)[:, :, source[1], source[2]]
         if self.network.volumetric:
-            image[:, *target] = volume[:, source[0]]
+            image[:, target[0], target[1], target[2]] = volume[:, source[0]]
         else:
             offsets = np.arange(image.size(1)) - self.network.context
-            image[:, :, *target[1:]] = volume[:, np.clip(corner[0] + stride * offsets, 0, shape[0] - 1).tolist()]
+            stack = np.clip(corner[0] + stride * offsets, 0, shape[0] - 1)
+            # A plain run of slices is a view, where a list of them would be gathered voxel by voxel.
+            chosen: Any = slice(stack[0], stack[-1] + 1) if (np.diff(stack) == 1).all() else stack.tolist()
+            image[:, :, target[1], target[2]] = volume[:, chosen]
         return case

@@ -81,7 +81,7 @@ class Trainer(StageLoop):
         self.loaders = [handler for handler in train_handlers if isinstance(handler, CheckpointLoader)]
         handlers = [handler for handler in train_handlers if handler not in self.loaders]
         super().__init__(pick_device(device), network, inferer, handlers)
-        self.model, self.recipe, self.settings, self.cases = model, recipe, run, cases
+        self.model, self.recipe, self.settings, self.cases = model, recipe.for_backbone(model.backbone), run, cases
         self.epochs = max_epochs or (None if run.max_minutes and recipe.schedule == "linear" else recipe.epochs)
         self.streamer = Streamer(
             self.state.device, pick_dtype(run.precision, self.state.device), model.preprocessing.padding
@@ -120,8 +120,8 @@ class Trainer(StageLoop):
 
     def _load_start(self) -> list[Trained]:
         """Load the weights to fine-tune, if any."""
-        bundles = [Path(loader.load_path).parent.parent for loader in self.loaders] or [self.settings.init_from]
-        start = [read_trained(bundle) for bundle in bundles[:1] if bundle]
+        bundle = Path(self.loaders[0].load_path).parent.parent if self.loaders else self.settings.init_from
+        start = [read_trained(bundle)] if bundle else []
         for trained in start:
             load_for_fine_tuning(self.network, self.model, trained)
         return start

@@ -5,10 +5,11 @@ import torch
 
 from ..data.cache import CachedCases, Entry
 from ..inference.source_grid import keep_largest, labels_on_grid
-from ..inference.streaming import Streamer, slab_view
+from ..inference.streaming import Streamer
 from ..metrics.scores import class_boxes, enclosing
 from ..networks import AnyNetwork
 from ..networks.blocks import for_inference
+from ..networks.contract import slab_view
 from ..settings import Classes
 from .loss import loss_from_sums, loss_sums
 from .team import Team

@@ -16,7 +16,7 @@ class Augmentation(Settings):
     """Each amount is the largest change either way. All are off by default."""
 
     flip: bool = False  # Left-right, half of the time, with paired labels swapped.
-    spatial_chance: float = Field(1.0, ge=0, le=1)
+    spatial_chance: float = Field(default=1.0, ge=0, le=1)
     rotation_degrees: NonNegativeFloat = 0
     zoom: tuple[PositiveFloat, PositiveFloat] = (1, 1)
     shear: NonNegativeFloat = 0

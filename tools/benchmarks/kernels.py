@@ -1,6 +1,7 @@
 """Work in memory: the methods that share work between slices, and scoring."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -67,12 +68,14 @@ def _scoring_seconds(shape: tuple[int, int, int], count: int) -> tuple[float, fl
     reference = phantom(shape, count)[1]
     predicted, grid = np.roll(reference, (2, -1, 1), (0, 1, 2)), Grid(shape, np.diag([*CT_SPACING, 1]))
     classes = Classes(labels={value: str(value) for value in range(1, count + 1)})
-    ours, theirs = [], []
+    ours: list[Any] = []
+    theirs: list[float] = []
 
     def with_monai() -> None:
         masks = [one_hot(torch.from_numpy(mask)[None, None], count + 1, torch.bool) for mask in (predicted, reference)]
         metrics.DiceMetric(include_background=False)(*masks)
-        theirs.extend(metrics.HausdorffDistanceMetric(percentile=95)(*masks, spacing=CT_SPACING)[0].tolist())
+        distances: Any = metrics.HausdorffDistanceMetric(percentile=95)(*masks, spacing=CT_SPACING)
+        theirs.extend(distances[0].tolist())
 
     seconds = (
         best_seconds(lambda: ours.append(score_case(predicted, reference, grid, classes))),

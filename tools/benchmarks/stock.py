@@ -28,7 +28,7 @@ def plain_network(network: AnyNetwork) -> nn.Module:
     """The layers of an axial `2d`, `multislice` or `3d` network, in PyTorch's default layout and MONAI's axis order."""
     assert isinstance(network, Network)
     step: Any = copy.deepcopy(network.chain[0])
-    layers = nn.Sequential(step.backbone, step.head) if network.volumetric else step.layers
+    layers: Any = nn.Sequential(step.backbone, step.head) if network.volumetric else step.layers
     layers[0].fit = NoFit(layers[0].fit.multiples)
     for kernel in layers.parameters():
         if kernel.dim() > 2:

@@ -1,7 +1,8 @@
 """Vu et al.'s bootstrap regression of a method's gain over 2D on the data's structure."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from statistics import fmean
 
 import numpy as np
 from sklearn import linear_model
@@ -13,7 +14,7 @@ from interslice.errors import InputError
 from .results import Results
 
 ROUNDS = 1000
-SUMMARIES = {"least": np.min, "mean": np.mean, "greatest": np.max}
+SUMMARIES: dict[str, Callable[[list[float]], float]] = {"least": min, "mean": fmean, "greatest": max}
 Coefficients = dict[str, dict[str, tuple[float, ...]]]
 
 

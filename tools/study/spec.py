@@ -94,7 +94,7 @@ class Spec(Settings):
     train_patients: tuple[PositiveInt | Literal["all"], ...] = ("all",)
     subsets: PositiveInt = 1  # Disjoint training sets of each size.
     seeds: tuple[NonNegativeInt, ...] = (0,)
-    folds: int = Field(5, ge=2)
+    folds: int = Field(default=5, ge=2)
     run_folds: tuple[NonNegativeInt, ...] = ()
     max_minutes: PositiveFloat | None = None
     epochs: PositiveInt | None = None

@@ -87,6 +87,8 @@ def test_nnunet(tmp_path):
 def test_numbered_cases_are_not_taken_for_channels(tmp_path):
     touch(tmp_path, "case_0000.nii", "case_0001.nii")
     assert [case.id for case in find_scans(tmp_path, ["CT"])] == ["case_0000", "case_0001"]
+    touch(tmp_path, "case_0002.nii")
+    assert len(find_scans(tmp_path, ["T2", "ADC"])) == 3
 
 
 def test_modalities_are_ordered_by_name(tmp_path):

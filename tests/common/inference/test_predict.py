@@ -59,6 +59,17 @@ def test_every_scan_gets_its_own_output_and_no_input_is_overwritten(bundle, tmp_
     assert all((folder / f"{case}_pred.nii.gz").is_file() for case in ("a", "b", "007"))
 
 
+def test_a_later_call_never_replaces_another_scans_mask(trained_bundle, tmp_path):
+    scans = [save(tmp_path / str(number) / "scan.nii.gz", IMAGE + number) for number in range(2)]
+    done = [interslice.predict(trained_bundle, scan, tmp_path / "masks")[0] for scan in scans * 2]
+    assert [(one.case, one.reused) for one in done] == [
+        ("scan", False),
+        ("scan_2", False),
+        ("scan", True),
+        ("scan_2", True),
+    ]
+
+
 def test_a_case_is_done_again_only_if_something_changed(bundle, phantoms, tmp_path):
     for name in "abc":
         save(tmp_path / "scans" / f"{name}.nii", IMAGE)

@@ -9,7 +9,9 @@ from pydicom.uid import RLELossless
 
 from interslice.data.layouts import find_scans
 from interslice.errors import InputError
+from interslice.io.dicom import PATIENT_AND_STUDY, source_slices
 from interslice.io.dicom_seg import write_seg
+from interslice.io.grid import Grid, onto
 from interslice.io.labels import read_annotation
 from interslice.io.polygons import fill, outlines
 from interslice.io.rtstruct import write_rtstruct
@@ -32,6 +34,22 @@ def test_shuffled_oblique_slices_with_oblong_pixels_are_sorted_by_position(tmp_p
     scan = read_scan([tmp_path])
     assert np.array_equal(scan.channels[0], IMAGE)
     assert np.allclose(scan.grid.affine, oblique(), atol=1e-4)
+
+
+def test_an_enhanced_image_equals_its_classic_slices(tmp_path):
+    write_series(tmp_path / "classic", IMAGE, oblique())
+    slices = [pydicom.dcmread(header.filename) for header in source_slices(only_series(tmp_path / "classic"))[0]]
+    for dataset in slices:
+        dataset.update(
+            dict.fromkeys(set(PATIENT_AND_STUDY) - set(dataset.dir()), "")
+            | {"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"]}
+        )
+    uids = {"series_instance_uid": highdicom.UID(), "sop_instance_uid": highdicom.UID()}
+    highdicom.legacy.LegacyConvertedEnhancedCTImage(slices, series_number=2, instance_number=1, **uids).save_as(
+        tmp_path / "one.dcm"
+    )
+    scan = read_scan([tmp_path / "one.dcm"])
+    assert np.array_equal(onto(scan.channels[0], scan.grid, Grid(IMAGE.shape, oblique())), IMAGE)
 
 
 def test_a_gap_is_reported(tmp_path):

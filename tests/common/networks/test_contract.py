@@ -5,9 +5,10 @@ import io
 import pytest
 import torch
 
-from interslice.inference.streaming import SLAB_VOXELS, Streamer, slab_view
+from interslice.inference.streaming import SLAB_VOXELS, Streamer
 from interslice.networks import Network, build_network
 from interslice.networks.blocks import for_inference
+from interslice.networks.contract import slab_view
 from interslice.training.loss import segmentation_loss
 from tests.helpers import VARIANTS, lively_network, tiny_model, variant_id
 

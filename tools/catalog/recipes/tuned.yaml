@@ -12,6 +12,7 @@ batch_size: 2
 slice_patch: [128, 128, 128]
 slice_batch_size: 8
 run_length: 4
+segnet_scale: 1.5
 foreground: 0.6
 tissue: 0.8
 augmentation:
