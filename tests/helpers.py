@@ -51,6 +51,8 @@ def lively_network(model, seed=0):
     for module in network.modules():
         if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
             module.momentum = 1.0
+        elif getattr(module, "out_channels", None) == model.out_channels:
+            module.bias.data.zero_()  # A head starts out predicting only background.
     with torch.no_grad():
         network(torch.randn(2, model.in_channels, 32, 32, 32, generator=torch.Generator().manual_seed(seed)))
     return network.eval()

@@ -13,6 +13,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from .cpu_training import convolution, norm_and_relu
 
+BACKGROUND_HEAD_START = 4.0  # In logits.
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -47,8 +48,15 @@ def repeat_voxels(stride: Sequence[int]) -> nn.Module:
     return nn.Upsample(scale_factor=tuple(float(step) for step in stride))
 
 
-def head(spatial_dims: int, in_channels: int, out_channels: int) -> nn.Module:
+def pointwise(spatial_dims: int, in_channels: int, out_channels: int) -> nn.Module:
     return Conv[Conv.CONV, spatial_dims](in_channels, out_channels, 1)
+
+
+def head(spatial_dims: int, in_channels: int, classes: int) -> nn.Module:
+    """Starts out sure of the background. Otherwise the first steps go on learning that, and small classes die off."""
+    layer = pointwise(spatial_dims, in_channels, classes)
+    layer.get_parameter("bias").data[0] += BACKGROUND_HEAD_START
+    return layer
 
 
 class SizeFit(nn.Module):

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ..settings import ModelSettings, UNetSize
 from .backbones import UNet
-from .blocks import Fuse, Unit, channels_last, head, max_pool, units
+from .blocks import Fuse, Unit, channels_last, head, max_pool, pointwise, units
 from .contract import Network, Step, repeat_ends
 from .slicewise import EachSlice
 from .volumetric import patch_network, slab_spacing
@@ -20,7 +20,7 @@ class FusedLevel(nn.Module):
     def __init__(self, width: int, slices: int, fusion: str | None) -> None:
         super().__init__()
         self.path = nn.Sequential(max_pool((1, 2, 2)), units([width // 2, width, width], CUBE))
-        self.squeeze = head(3, width, 1)
+        self.squeeze = pointwise(3, width, 1)
         self.expand = nn.Conv2d(slices, width, 3, padding=1)
         self.fuse = Fuse(width, fusion)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..settings import ModelSettings
 from .backbones import UNet
-from .blocks import head
+from .blocks import head, pointwise
 from .contract import Network, Step, as_images, as_slab
 from .slicewise import EachSlice
 
@@ -32,7 +32,7 @@ class ShapeAttention(Attention):
 
     def __init__(self, width: int, out_channels: int) -> None:
         super().__init__(width, out_channels)
-        self.before, self.after = head(2, width, 1), head(2, width, 1)
+        self.before, self.after = pointwise(2, width, 1), pointwise(2, width, 1)
 
     def forward(self, features: Tensor) -> Tensor:
         before, after = self.before(as_images(features[:, :, :-2])), self.after(as_images(features[:, :, 2:]))
@@ -45,7 +45,7 @@ class BorderAttention(Attention):
     def __init__(self, width: int, out_channels: int) -> None:
         super().__init__(width, out_channels)
         # One convolution over both differences, split in two so that each difference is computed once and not joined.
-        self.before, self.after = head(2, width, 1), nn.Conv2d(width, 1, 1, bias=False)
+        self.before, self.after = pointwise(2, width, 1), nn.Conv2d(width, 1, 1, bias=False)
 
     def forward(self, features: Tensor) -> Tensor:
         change = (features[:, :, 1:] - features[:, :, :-1]).abs()

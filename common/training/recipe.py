@@ -56,6 +56,7 @@ class Recipe(Settings):
             patch=widened(self.patch),
             slice_patch=self.slice_patch and widened(self.slice_patch),
             slice_batch_size=max(min(self.slice_batch_size, 4), round(self.slice_batch_size / self.segnet_scale**2)),
+            run_length=1,  # Its batch norms need slices from many cases.
             segnet_scale=1,
         )
 

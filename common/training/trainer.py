@@ -34,6 +34,7 @@ from .team import Team
 from .validation import labels_with_strays
 
 FUSION_STAGE = "fusion"
+FEWEST_VALIDATION_JUDGES = 4
 FEWEST_JUDGES, MOST_JUDGES, JUDGED_VOXELS = 10, 16, 40e6
 
 
@@ -131,14 +132,15 @@ class Trainer(StageLoop):
         sided = one_sided(train, self.model.classes) if self.recipe.augmentation.flip else []
         if sided and self.team.leads:
             log.info("No left-right flips, because these lie on one side and have no partner: %s", ", ".join(sided))
-        patch = None
+        mirror_trained, patch = self.recipe.augmentation.flip and not sided, None
+        if self.loaders:  # A running host reloads only the weights, so the settings that it predicts with must stay.
+            self.model = self.model.replace(mirror_trained=mirror_trained)
+            return
         for name, network in stages_of(self.network).items():
             if network.volumetric:
                 wanted = (self.recipe.fusion_net_patch if name == FUSION_STAGE else None) or self.recipe.patch
                 network.patch = patch = np.minimum(wanted, np.max([entry.shape for entry in train], axis=0)).tolist()
-        self.model = self.model.replace(
-            patch=patch, mirror_trained=self.recipe.augmentation.flip and not sided, keep_largest=()
-        )
+        self.model = self.model.replace(patch=patch, mirror_trained=mirror_trained, keep_largest=())
 
     def _train_stages(self, stages: dict[str, Network], train: list[Entry], validation: list[Entry]) -> None:
         interrupted, device = self.restore(), self.state.device
@@ -185,7 +187,8 @@ class Trainer(StageLoop):
         self, train: list[Entry], validation: list[Entry], start: list[Trained], views: dict[str, Trained]
     ) -> None:
         model, device = self.model, self.state.device
-        if self.recipe.remove_strays and (judges := validation or _some_of(train)):
+        judges = validation if len(validation) >= FEWEST_VALIDATION_JUDGES else _some_of(train)
+        if self.recipe.remove_strays and judges and not self.loaders:
             model = model.replace(keep_largest=labels_with_strays(self.network, judges, self.streamer, model.classes))
         costs = [*self.done.values(), *(view.record.training for view in views.values())]
         seen = {digest for entry in (*train, *validation) for digest in entry.hashes}

@@ -46,7 +46,7 @@ def zips(sparse_data, tmp_path_factory):
     packed = {}
     for method in METHODS:
         bundle = make_bundle(folder / f"model_{method}", method, classes=CLASSES)
-        train(bundle, sparse_data, epochs=3, epoch_steps=40, learning_rate=0.01)
+        train(bundle, sparse_data, epochs=3, epoch_steps=40, learning_rate=0.01, **{"default_model#size_3d#width": 8})
         with pytest.MonkeyPatch.context() as patch:
             if method == "3d":
                 other = code | {"__init__.py": code["__init__.py"].replace(interslice.__version__.encode(), b"99.0")}
