@@ -16,27 +16,28 @@ from interslice.weights import Trained, publish, read_trained
 from .pack import as_trained, model_card
 from .running import run_config
 
-BUDGET = {"epochs": 8, "epoch_steps": 250}  # In steps, so that the weights do not depend on the machine's speed.
+# Of 250 steps each. A budget in steps does not depend on the machine's speed.
+EPOCHS = {"hippocampus_3d": 16, "hippocampus_multislice": 8}
 CREDIT = (
-    "These weights are under CC BY-SA 4.0, as their training data are: the Hippocampus task of the Medical Segmentation "
-    "Decathlon (Simpson et al., arXiv:1902.09063), from Vanderbilt University Medical Center"
+    "These weights are under CC BY-SA 4.0, as their training data are: the Hippocampus task of the Medical "
+    "Segmentation Decathlon (Simpson et al., arXiv:1902.09063), from Vanderbilt University Medical Center"
 )
 
 
 def pretrain(dataset: Path, bundle: Path) -> None:
-    rows = []
+    rows, budget = [], {"epochs": EPOCHS[bundle.name], "epoch_steps": 250}
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch)
         shutil.copytree(bundle / "configs", copy / "configs")
         for fold in range(Split().folds):
-            run_config(copy, "train", dataset_dir=dataset, fold=fold, **BUDGET)
+            run_config(copy, "train", dataset_dir=dataset, fold=fold, **budget)
             rows += run_config(copy, "evaluate", dataset_dir=dataset).evaluator.rows
-        run_config(copy, "train", dataset_dir=dataset, fold="all", **BUDGET)
+        run_config(copy, "train", dataset_dir=dataset, fold="all", **budget)
         trained = read_trained(copy)
     summary = summarise(rows)
     method = (
-        f"Five-fold cross-validation by subject, of the same training, on the same {summary['cases']} cases. The recipe "
-        "was tuned on the first of those folds. To remake the weights and these scores: "
+        f"Five-fold cross-validation by subject, of the same training, on the same {summary['cases']} cases. "
+        "The recipe was tuned on the first of those folds. To remake the weights and these scores: "
         f"`python -m interslice.tools.pretrain Task04_Hippocampus bundles/{bundle.name}`."
     )
     additions = {"cross_validation": {"method": method, "summary": summary}, "data_terms": [CREDIT]}

@@ -30,12 +30,10 @@ from .recipe import Recipe, Run
 from .sampler import Sampler
 from .stage import Stage
 from .starting_point import load_for_fine_tuning, load_views
+from .strays import labels_with_strays
 from .team import Team
-from .validation import labels_with_strays
 
 FUSION_STAGE = "fusion"
-FEWEST_VALIDATION_JUDGES = 4
-FEWEST_JUDGES, MOST_JUDGES, JUDGED_VOXELS = 10, 16, 40e6
 
 
 def stages_of(network: AnyNetwork) -> dict[str, Network]:
@@ -43,12 +41,6 @@ def stages_of(network: AnyNetwork) -> dict[str, Network]:
         return {"network": network}
     stages: dict[str, Any] = dict(zip(SLICE_AXIS, network.members, strict=True))
     return stages | ({FUSION_STAGE: network.fusion} if isinstance(network, VolumetricFusion) else {})
-
-
-def _some_of(train: list[Entry]) -> list[Entry]:
-    """Training cases that stand in for validation cases: as many as are quick to segment, or none if that is few."""
-    count = min(len(train), MOST_JUDGES, int(JUDGED_VOXELS / np.mean([np.prod(entry.shape) for entry in train])))
-    return [train[i * len(train) // count] for i in range(count)] if count >= FEWEST_JUDGES else []
 
 
 class Trainer(StageLoop):
@@ -187,9 +179,10 @@ class Trainer(StageLoop):
         self, train: list[Entry], validation: list[Entry], start: list[Trained], views: dict[str, Trained]
     ) -> None:
         model, device = self.model, self.state.device
-        judges = validation if len(validation) >= FEWEST_VALIDATION_JUDGES else _some_of(train)
-        if self.recipe.remove_strays and judges and not self.loaders:
-            model = model.replace(keep_largest=labels_with_strays(self.network, judges, self.streamer, model.classes))
+        if self.recipe.remove_strays and not self.loaders:
+            model = model.replace(
+                keep_largest=labels_with_strays(self.network, train, validation, self.streamer, model.classes)
+            )
         costs = [*self.done.values(), *(view.record.training for view in views.values())]
         seen = {digest for entry in (*train, *validation) for digest in entry.hashes}
         training = {

@@ -177,3 +177,7 @@ def whole_body(bench: Bench) -> Iterator[Figure]:
             target="< 4000 MB",
             remark=f"peak {peak:.0f} MB",
         )
+    for count in (4, 40):
+        trained = bench.train(bundle, bench.scans((256, 256, 60), count, spacing=HALF_RESOLUTION, classes=24), 3)
+        memory = read_trained(trained).record.training["peak_memory_mb"]
+        yield Figure(f"training on {count} CTs 256×256×60: peak memory", "MB", memory)

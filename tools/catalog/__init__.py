@@ -1,6 +1,6 @@
 """The catalog: one YAML file for each data set, method and recipe. A bundle is a data set crossed with a method."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ class Blueprint:
     model: ModelSettings
     about: dict[str, Any]
     defaults: dict[str, Any] = field(default_factory=dict)  # Top-level settings that differ from the usual ones.
+    shipped_for: str = ""  # A shipped bundle's data set. Its README has users train a copy.
 
     @property
     def recipes(self) -> dict[str, dict[str, Any]]:
@@ -56,5 +57,7 @@ def blueprint(name: str, about: dict[str, Any], method: str, **choices: Any) -> 
 
 def shipped() -> list[Blueprint]:
     return [
-        blueprint(name, about, method) for name, about in entries("datasets").items() for method in about["methods"]
+        replace(blueprint(name, about, method), shipped_for=name)
+        for name, about in entries("datasets").items()
+        for method in about["methods"]
     ]

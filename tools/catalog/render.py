@@ -58,7 +58,9 @@ def render_page(template: str, bundle: Blueprint, **more: Any) -> str:
 
 def render(bundle: Blueprint) -> dict[str, str]:
     """Each file's text, by its path in the bundle."""
-    return config_files(all_configs(bundle)) | {"docs/README.md": render_page("readme.md.jinja", bundle)}
+    return config_files(all_configs(bundle)) | {
+        "docs/README.md": render_page("readme.md.jinja", bundle, shipped_for=bundle.shipped_for)
+    }
 
 
 def write_bundle(bundle: Blueprint, folder: Path) -> None:

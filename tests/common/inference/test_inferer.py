@@ -15,7 +15,7 @@ from interslice.inference.inferer import LabelInferer
 from interslice.inference.source_grid import keep_largest, labels_on_grid
 from interslice.networks import Network
 from interslice.networks.contract import Step
-from interslice.training.validation import labels_with_strays
+from interslice.training.strays import labels_with_strays
 from tests.helpers import lively_network, tiny_model
 
 CPU = torch.device("cpu")
@@ -98,4 +98,9 @@ def test_strays_are_removed_only_for_classes_that_are_one_piece(tmp_path):
     guess[0, 11, 0], guess[5, 7, 0] = 1, 2
     entry = store(tmp_path / "case.bin", torch.from_numpy(guess)[None].float(), label, [], [], [])
     streamer = streaming.Streamer(CPU, torch.float32, [0])
-    assert labels_with_strays(Network([Echo()], slice_axis=2), [entry], streamer, tiny_model().classes) == (1,)
+    network, classes = Network([Echo()], slice_axis=2), tiny_model().classes
+    assert labels_with_strays(network, [entry], [entry] * 4, streamer, classes) == (1,)
+
+    label[5:7, 9:] = 1
+    two_pieces = store(tmp_path / "other.bin", torch.from_numpy(label)[None].float(), label, [], [], [])
+    assert labels_with_strays(network, [two_pieces], [entry] * 4, streamer, classes) == ()

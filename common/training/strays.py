@@ -1,0 +1,65 @@
+"""Deciding for which classes a model keeps only the largest connected component."""
+
+import numpy as np
+import torch
+
+from ..data.cache import Entry
+from ..inference.source_grid import keep_largest, labels_on_grid
+from ..inference.streaming import Streamer
+from ..metrics.scores import class_boxes, enclosing
+from ..networks import AnyNetwork
+from ..networks.blocks import for_inference
+from ..networks.contract import slab_view
+from ..settings import Classes
+
+FEWEST_VALIDATION_CASES = 4
+FEWEST_STAND_INS, MOST_STAND_INS, STAND_IN_VOXELS = 10, 16, 40e6
+WORST_LOSS = 0.01  # Of Dice, in any one case.
+WHOLE = 0.98  # The Dice of a reference with its own largest component.
+
+
+def _judges(train: list[Entry], validation: list[Entry]) -> list[Entry]:
+    """The validation cases, or else as many training cases as are quick to segment, or none if that is few."""
+    if len(validation) >= FEWEST_VALIDATION_CASES:
+        return validation
+    count = min(len(train), MOST_STAND_INS, int(STAND_IN_VOXELS / np.mean([np.prod(entry.shape) for entry in train])))
+    return [train[i * len(train) // count] for i in range(count)] if count >= FEWEST_STAND_INS else []
+
+
+def _dice(predicted: np.ndarray, reference: np.ndarray, count: int, cleaned: tuple[int, ...] = ()) -> np.ndarray:
+    """For each class index, after keeping the largest component of those in `cleaned`."""
+    box = enclosing(class_boxes(predicted, count) + class_boxes(reference, count))
+    predicted, reference = predicted[box].copy(), reference[box]
+    keep_largest(predicted, cleaned if predicted.size else ())
+    either = (predicted > 0) | (reference > 0)
+    found, wanted = predicted[either], reference[either]
+    both, *sizes = (np.bincount(part, minlength=count) for part in (found[found == wanted], found, wanted))
+    return (2 * both + 1e-9) / (sum(sizes) + 1e-9)
+
+
+def _reference(entry: Entry, slice_axis: int) -> np.ndarray:
+    return slab_view(entry.map().label[None], slice_axis)[0].numpy()
+
+
+@torch.no_grad()
+def labels_with_strays(
+    network: AnyNetwork, train: list[Entry], validation: list[Entry], streamer: Streamer, classes: Classes
+) -> tuple[int, ...]:
+    """The labels to clean, where 0 is all classes together.
+
+    One is chosen if that raises Dice on the judging cases and lowers it in none, and if it is one piece in every
+    reference: a single case with two lesions is enough to rule it out.
+    """
+    fast, count = for_inference(network, streamer.device, streamer.dtype), len(classes.values)
+    gains = [np.zeros(count)]
+    for entry in _judges(train, validation):
+        reference, slabs = _reference(entry, network.slice_axis), streamer.stream(fast, entry.map().image)
+        predicted = labels_on_grid(slabs, reference.shape, reference.shape, streamer.device).numpy()
+        known = [index for index in range(1, count) if index not in entry.missing]
+        before = _dice(predicted, reference, count)
+        gains.append(np.array([(_dice(predicted, reference, count, (i,)) - before)[known].sum() for i in range(count)]))
+    helpful = np.flatnonzero((np.sum(gains, axis=0) > 0) & (np.min(gains, axis=0) > -WORST_LOSS)).tolist()
+    for entry in (*train, *validation) if helpful else ():
+        reference = _reference(entry, 2)
+        helpful = [index for index in helpful if _dice(reference, reference, count, (index,))[1:].min() >= WHOLE]
+    return tuple(classes.values[index] for index in helpful)
