@@ -42,6 +42,7 @@ test-install: install
 # Each host has an environment of its own, with what a zip's metadata lists and nothing of interslice.
 .venvs/%/.installed: tests/ecosystem/%.txt tools/catalog/configs.py | install
 	$(PYTHON) -m venv --clear .venvs/$*
+	.venvs/$*/bin/python $(PIP) --upgrade pip # Version 23 cannot resolve MONAI Label's extras.
 	.venvs/$*/bin/python $(PIP) --requirement $< \
 		$$($(BIN)/python -c "from interslice.tools.catalog.configs import REQUIRED; print(*REQUIRED)")
 	touch $@

@@ -63,3 +63,14 @@ def user_error_in(error: BaseException | None) -> InputError | OSError | None:
     while error is not None and not isinstance(error, InputError | OSError):
         error = error.__cause__
     return error
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Logs only errors, for work that the user did not ask to hear about."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import interslice
-from interslice.errors import InputError
+from interslice.errors import InputError, quiet
 from interslice.files import atomic, hash_files, read_json, write_text
 from interslice.inference.predict import predict
 from interslice.io.nifti import read_nifti
@@ -122,7 +122,8 @@ def _check_by_running(path: Path, name: str, trained: Trained) -> None:
         run = subprocess.run(command, cwd=folder / "unpacked" / name, capture_output=True, text=True, check=False)
         if run.returncode:
             raise InputError(f"the zip failed when it was run:\n{run.stderr[-2000:]}")
-        [own] = predict(path, scans, folder / "own", precision="float32")
+        with quiet():
+            [own] = predict(path, scans, folder / "own", precision="float32")
         masks = [read_nifti(file).channels[0] for file in (own.files[0], folder / "packed" / own.files[0].name)]
         if np.mean(masks[0] != masks[1]) > 1e-3:
             raise InputError("the zip's mask differs from this installation's")

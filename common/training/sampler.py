@@ -136,7 +136,7 @@ class Sampler:
         starts, stops = np.maximum(corner, 0), np.minimum(corner + label.shape[1:], shape)
         source: list[Any] = list(map(slice, starts, stops))
         target = list(map(slice, starts - corner, stops - corner))
-        label[0, *target] = arrays.label.permute(self.order)[*source]
+        label[0][tuple(target)] = arrays.label.permute(self.order)[tuple(source)]
         volume = slab_view(arrays.image, self.network.slice_axis)[:, :, source[1], source[2]]
         if self.network.volumetric:
             image[:, target[0], target[1], target[2]] = volume[:, source[0]]

@@ -183,7 +183,18 @@ def test_the_regression_reads_several_studies(tmp_path):
     for depth in (6, 12):
         data = write_dataset(tmp_path / f"data{depth}", 4, shape=(20, 20, depth))
         assert (
-            study(data, tmp_path / f"study{depth}", "--methods", "2d,multislice", "--slices", "3,5", "--run_folds", "0")
+            study(
+                data,
+                tmp_path / f"study{depth}",
+                "--methods",
+                "2d,multislice",
+                "--slices",
+                "3,5",
+                "--run_folds",
+                "0",
+                "--epoch_steps",
+                "20",
+            )
             == 0
         )
     assert main(["regress", str(tmp_path / "study6"), str(tmp_path / "study12"), "--output_dir", str(tmp_path)]) == 0

@@ -1,9 +1,7 @@
 """What the benchmark's parts share: the inputs, the bundles, and the shape of a result."""
 
-import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from interslice.errors import log
+from interslice.errors import quiet
 from interslice.hardware import pick_dtype
 
 from ..catalog import blueprint, entries
@@ -103,20 +101,23 @@ class Bench:
 
 
 def run_quietly(bundle: Path, config: str, settings: dict[str, Any]) -> None:
-    log.setLevel("ERROR")
-    run_config(bundle, config, **settings, **({"train#handlers": []} if config == "train" else {}))
+    with quiet():
+        run_config(bundle, config, **settings, **({"train#handlers": []} if config == "train" else {}))
+
+
+# A process's peak starts from its parent's size, so a small process in between starts and measures the command.
+MEASURE = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def run_python(*arguments: object) -> tuple[float, float]:
     """A command as users run it: its seconds, and its peak memory in MB."""
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-    )
-    assert process.stderr is not None
-    errors = process.stderr.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    if status:
-        raise RuntimeError(f"{arguments} failed:\n{errors.decode()[-2000:]}")
-    return time.perf_counter() - began, usage.ru_maxrss * (1e-6 if sys.platform == "darwin" else 1024e-6)
+    result = subprocess.run([sys.executable, "-c", MEASURE, *map(str, arguments)], capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{result.stderr[-3000:]}")
+    seconds, peak = map(float, result.stdout.split())
+    return seconds, peak * (1e-6 if sys.platform == "darwin" else 1024e-6)

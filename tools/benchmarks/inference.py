@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from interslice.data.layouts import find_scans
-from interslice.errors import log
+from interslice.errors import quiet
 from interslice.hardware import peak_memory_mb, pick_dtype
 from interslice.inference.inferer import LabelInferer
 from interslice.inference.predict import predict
@@ -31,11 +31,11 @@ def _stock_seconds(bundle: Path, scan: Path, device: torch.device, masks: Path) 
     return best_seconds(lambda: segment(scan), 1 if device.type == "cpu" else 3), peak_memory_mb()
 
 
+@quiet()
 def _our_seconds(
     bundle: Path, data: Path, device: torch.device, precision: str, masks: Path
 ) -> tuple[float, float | None]:
     """For each further case: after a first one, a whole call's time over its cases, loading the weights included."""
-    log.setLevel("ERROR")
     cases = find_scans(data)
     predict(bundle, cases[:1], masks, device=str(device), precision=precision)
     seconds = best_seconds(lambda: predict(bundle, cases[1:], masks, device=str(device), precision=precision), 1)

@@ -8,7 +8,7 @@ import torch
 from monai.networks.nets import UNet
 
 from interslice.data.case import Case
-from interslice.errors import InputError, log
+from interslice.errors import InputError, quiet
 from interslice.files import read_json
 from interslice.weights import read_trained
 
@@ -73,8 +73,8 @@ def _zoo_dice(bundle: Path, data: Path, fold: int, device: torch.device, seconds
         segment = stock.Segmenter(network, trainer.model.replace(patch=trainer.recipe.patch), device, Path(masks))
         for case in trainer.cases.split.test(trainer.cases.source):
             segment(Path(str(case.images[0])))
-        log.setLevel("ERROR")  # The training cases have no prediction, as they should not.
-        return score(Path(masks), data)["dice"]
+        with quiet():  # The training cases have no prediction, as they should not.
+            return score(Path(masks), data)["dice"]
 
 
 def accuracy(bench: Bench) -> Iterator[Figure]:

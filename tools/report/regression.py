@@ -38,7 +38,9 @@ def observations(studies: Sequence[Results]) -> tuple[list[dict[str, float]], li
 
 def bootstrap(rows: Sequence[dict[str, float]], gains: Sequence[float], rounds: int = ROUNDS) -> Coefficients:
     """For each model and covariate that varies: the mean standardised coefficient, and its 95% percentile interval."""
-    if len(rows) < 4 or not np.std(gains):
+    if len(set(gains)) == 1 and len(rows) > 1:
+        raise InputError("every method has the same gain over 2d, so there is nothing to explain")
+    if len(rows) < 4:
         raise InputError(f"the regression needs at least four comparisons with 2d, and these studies have {len(rows)}")
     names = [
         name
