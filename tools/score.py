@@ -29,10 +29,11 @@ def _masks(path: Path) -> dict[str, Path]:
     for file in files:
         name = without_label_word(re.sub(r"_pred(_seg|_rt)?$", "", stem(file)))
         by_case[(own_names([file.parent.name, name]) or [name])[-1]].append(file)
+    for same in by_case.values():
+        if predicted := [file for file in same if "_pred" in file.name]:  # The others are then its scan.
+            same[:] = [predicted[0], *(file for file in predicted if file.parent != predicted[0].parent)]
     refuse_all(
-        f"{' and '.join(map(str, same))} are all masks of case {case}"
-        for case, same in by_case.items()
-        if len(same) > 1 and not all("_pred" in file.name and file.parent == same[0].parent for file in same)
+        f"{' and '.join(map(str, same))} are all masks of case {case}" for case, same in by_case.items() if same[1:]
     )
     return {case: same[0] for case, same in by_case.items()}
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ..io.scans import LABEL_WORD, dicom_in, list_folder, stem, volume_suffix, without_label_word
 from ..io.series import Series, Source, files_of
-from ..io.structures import name_key
 
 MODALITY_WORDS = ("t1", "t1w", "t1n", "t1ce", "t1c", "t1gd", "t2", "t2w", "flair", "t2f", "adc", "dwi", "ct", "pet")
 IMAGE_FOLDER = re.compile(r"(?i)(?:images?|imgs?|scans|volumes)(?:T[rs])?")
@@ -68,10 +67,11 @@ def walk(folders: Iterable[Path], *, role: str = "", skip: Callable[[Path], bool
         entries = [path for path in list_folder(folder) if not skip(path)]
         tree.add_files([path for path in entries if not path.is_dir()], role)
         for inner in filter(Path.is_dir, entries):
-            visit(inner, folder_role(inner) or role)
+            visit(inner, folder_role(inner) or ("label" if role == "label" else ""))
 
     for folder in folders:
-        visit(folder, role or folder_role(folder))
+        # What users call the folder that they point at says nothing: `scans` may hold labels too.
+        visit(folder, role or (folder_role(folder) if folder.name.endswith(("Tr", "Ts")) else ""))
     return tree
 
 
@@ -171,7 +171,7 @@ def pair_labels(scans: list[Scan], tree: Tree, root: Path) -> tuple[dict[str, li
         names = {scan.id, scan.name or scan.folder.name, split_modality(scan.name, MODALITY_WORDS)[0]}
         for folder in _up_to(scan.folder, root):
             under[folder].append(scan)
-            for key in set(map(name_key, own_names(names))):
+            for key in set(map(str.casefold, own_names(names))):
                 named[folder, key].append(scan)
         if isinstance(series := scan.sources[0], Series):
             by_uid[series.uid].append(scan)
@@ -180,7 +180,7 @@ def pair_labels(scans: list[Scan], tree: Tree, root: Path) -> tuple[dict[str, li
     def owners(path: Path, names: list[str]) -> list[Scan]:
         folder = next((folder for folder in _up_to(path.parent, root) if under[folder]), root)
         for name in [*names, *reversed(path.parent.relative_to(folder).parts)]:
-            if matches := named[folder, name_key(name)]:
+            if matches := named[folder, name.casefold()]:
                 return matches
         is_patient_folder = folder != root or (path.parent == root and len(scans) == 1)
         return under[folder] if is_patient_folder and own_names(folder.resolve().parts[-1:]) else []
@@ -202,7 +202,7 @@ def pair_labels(scans: list[Scan], tree: Tree, root: Path) -> tuple[dict[str, li
         labels[matches[0].id].append(path)
         structure = without_label_word(name)
         in_own_folder = folder_role(path.parent) == "label" or folder_role(path.parent.parent) == "label"
-        is_case_name = matches[0] in named[root, name_key(structure)] + named[root, name_key(name)]
+        is_case_name = matches[0] in named[root, structure.casefold()] + named[root, name.casefold()]
         several = sum(bool(volume_suffix(file)) for file in labels[matches[0].id]) > 1
         mask_files |= bool(own_names([structure])) and not is_case_name and (in_own_folder or several)
     return labels, mask_files, notes

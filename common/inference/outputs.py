@@ -11,7 +11,7 @@ from pydantic import field_validator
 from ..errors import InputError
 from ..io import nifti, overlay
 from ..io.labels import relabel
-from ..io.scans import volume_suffix
+from ..io.scans import only_series, volume_suffix
 from ..io.series import Series
 from ..settings import Classes, Settings
 from ..transforms.preprocess import resample
@@ -70,11 +70,12 @@ def write_output(kind: str, path: Path, result: Segmented, classes: Classes) -> 
         from ..io.itk import write_seg_nrrd
 
         write_seg_nrrd(path, mask, grid, classes.labels)
-    elif not isinstance(source, Series):
+    elif isinstance(source, Path) and volume_suffix(source):
         raise InputError(f"{source}: a DICOM {kind.upper()} must refer to a DICOM series, and this scan is not one")
     else:
         from ..io.dicom_seg import write_seg
         from ..io.rtstruct import write_rtstruct
 
         write = write_seg if kind == "seg" else write_rtstruct
-        write(path, class_indices(mask, classes), source, list(classes.labels.values()))
+        series = source if isinstance(source, Series) else only_series(source)
+        write(path, class_indices(mask, classes), series, list(classes.labels.values()))

@@ -9,10 +9,10 @@ import interslice
 from interslice.tools.score import score
 from tests.helpers import REPOSITORY, load, save
 
-# Each class's mean probability, and its probability at two voxels, for the scan below. Never update these.
+# The logarithm of each class's mean probability, and of its probability at two voxels. Never update these.
 STORED = {
-    "hippocampus_3d": [0],
-    "hippocampus_multislice": [0],
+    "hippocampus_3d": [-0.0001, -9.384, -10.3014, -0.0001, -10.6244, -9.9167, -0.0002, -8.6751, -9.5151],
+    "hippocampus_multislice": [-0.0009, -7.0372, -10.1027, -0.0, -12.6773, -13.1963, -0.0, -12.4879, -13.4183],
 }
 
 
@@ -23,12 +23,12 @@ def fingerprint(name, folder):
     scan = save(folder / "scan.nii", voxels.astype(np.float32), np.diag([-1.2, 1, 1.6, 1]))
     interslice.predict(name, scan, folder, probabilities=True, precision="float32", device="cpu")
     probabilities = load(folder / "scan_prob.nii.gz")
-    return [*probabilities.mean((0, 1, 2), dtype=float), *probabilities[15, 14, 12], *probabilities[15, 30, 9]]
+    return np.log([*probabilities.mean((0, 1, 2), dtype=float), *probabilities[15, 14, 12], *probabilities[15, 30, 9]])
 
 
 @pytest.mark.parametrize("name", STORED)
 def test_the_shipped_weights_give_their_stored_result(name, tmp_path):
-    assert fingerprint(name, tmp_path) == pytest.approx(STORED[name], abs=2e-4)
+    assert fingerprint(name, tmp_path) == pytest.approx(STORED[name], abs=2e-3)
 
 
 def test_the_shipped_weights_are_small_and_carry_their_terms():

@@ -139,6 +139,7 @@ def test_score_pairs_by_name_in_any_axis_order(phantoms, tmp_path, references, l
     turned = nib.load(labels[3]).as_reoriented([[1, -1], [0, 1], [2, 1]])
     save(tmp_path / "masks" / "phantom_003_pred.nii.gz", np.asarray(turned.dataobj), turned.affine)
     save(tmp_path / "masks" / "phantom_001.nii", load(labels[1]) * (load(labels[1]) == 1))
+    shutil.copy(phantoms / "imagesTr" / "phantom_003.nii.gz", tmp_path / "masks")
     summary = score(tmp_path / "masks", phantoms / references, tmp_path / "out")
     assert (summary["cases"], summary["dice"], summary["missed"]) == (2, 0.75, 1)
     assert [row["dice"] for row in read_rows(tmp_path / "out" / "metrics.csv")] == ["1", "0", "1", "1"]

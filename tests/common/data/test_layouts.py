@@ -48,6 +48,14 @@ def test_cases_pair_by_name_and_junk_is_ignored(tmp_path, image, label):
     assert sorted(case.id for case in find_scans(root)) == ["000", *names]
 
 
+@pytest.mark.parametrize("name", ["scans", "segmentations"])
+def test_the_data_sets_own_name_does_not_matter(tmp_path, name):
+    touch(tmp_path / name, *(f"{case}{kind}.nii" for case in ("c_1_11", "c_11_1") for kind in ("", "_seg")))
+    assert pairs(read_dataset(tmp_path / name), tmp_path / name) == {
+        case: [f"{case}.nii", f"{case}_seg.nii"] for case in ("c_1_11", "c_11_1")
+    }
+
+
 def test_a_label_is_never_given_to_another_scan(tmp_path):
     touch(tmp_path, "images/a.nii", "images/b.nii", "labels/a.nii", "labels/c.nii")
     dataset = read_dataset(tmp_path)
