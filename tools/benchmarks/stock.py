@@ -38,6 +38,11 @@ def plain_network(network: AnyNetwork) -> nn.Module:
     return layers
 
 
+def _z_scores(image: Tensor) -> Tensor:
+    """Not `NormalizeIntensityd`, which `Invertd` would try to undo on the prediction."""
+    return (image - image.mean()) / image.std()
+
+
 def _loading(model: ModelSettings, keys: tuple[str, ...]) -> list[Any]:
     steps = [transforms.LoadImaged(keys, ensure_channel_first=True), transforms.Orientationd(keys, "RAS", labels=None)]
     if model.preprocessing.spacing:
@@ -45,7 +50,7 @@ def _loading(model: ModelSettings, keys: tuple[str, ...]) -> list[Any]:
     if window := model.preprocessing.windows.get(0):
         low, high = ((value - window.centre) / window.scale for value in (window.low, window.high))
         return [*steps, transforms.ScaleIntensityRanged("image", window.low, window.high, low, high, clip=True)]
-    return [*steps, transforms.NormalizeIntensityd("image", channel_wise=True)]
+    return [*steps, transforms.Lambdad("image", _z_scores, track_meta=False)]
 
 
 def _stacks(image: Tensor, slices: int) -> Tensor:
