@@ -14,6 +14,7 @@ from ..transforms.augment import source_box, warp
 from .recipe import Recipe
 from .team import Team
 
+FEWEST_RUNS = 4  # In a batch. Batch norms that see one case at a time learn statistics that inference lacks.
 SPARSE_UNTIL = 0.6  # Of a run; dense-sparse sampling finishes on dense stacks.
 
 
@@ -43,7 +44,8 @@ class Sampler:
             units = np.ceil(self.shapes.prod(axis=1) / self.size.prod())
         else:
             # Only a network of several steps shares work between neighbours; otherwise, scattered slices teach more.
-            self.size[0] = min(recipe.run_length if len(network.chain) > 1 else 1, self.shapes[:, 0].min())
+            run = min(recipe.run_length, max(1, recipe.slice_batch_size // FEWEST_RUNS))
+            self.size[0] = min(run if len(network.chain) > 1 else 1, self.shapes[:, 0].min())
             self.batch_size = max(1, recipe.slice_batch_size // self.size[0])
             units = np.ceil(self.shapes[:, 0] / self.size[0])
         self.firsts = np.concatenate([[0], units.cumsum()]).astype(int)

@@ -74,6 +74,13 @@ def test_dense_sparse_sampling_mixes_strides_and_ends_dense(tmp_path):
     assert set(late) == {1}
 
 
+@pytest.mark.parametrize(("slices", "samples", "run"), [(6, 6, 1), (8, 4, 2), (24, 6, 4)])
+def test_a_batch_holds_several_separate_runs_of_slices(tmp_path, slices, samples, run):
+    training = recipe("tuned", slice_batch_size=slices)
+    label = sampler_for(tmp_path, *numbered_slices(), tiny_model("att_shape"), training).batch(0, 0)["label"]
+    assert (len(label), label.size(-1)) == (samples, run)
+
+
 def sided_case():
     label = np.zeros((32, 32, 6), np.uint8)
     label[3:12, 8:24], label[20:29, 12:20] = 1, 2
