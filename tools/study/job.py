@@ -1,5 +1,6 @@
 """One run of a study: train an ordinary bundle, score it, and measure its cost."""
 
+import os
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,7 +74,8 @@ class Job:
 
         if unfinished := [view.folder.name for view in self.views if not view.finished]:
             raise InputError(f"it is built on {', '.join(unfinished)}, which did not finish")
-        if threads:
+        # Unless a cluster confines its jobs, PyTorch takes every core of the node, and its jobs then crawl.
+        if threads := threads or int(os.environ.get("SLURM_CPUS_PER_TASK", 0)):
             torch.set_num_threads(threads)
         write_bundle(self.bundle, self.folder)
         common = {
