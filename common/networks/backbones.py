@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from ..settings import UNetSize
-from .blocks import SizeFit, max_pool, repeat_voxels, units
-from .cpu_training import transposed_convolution
+from .blocks import SizeFit, Unit, max_pool, repeat_voxels, units
+from .cpu_training import is_channels_last, joined_convolution, norm_and_relu
 
 
 class Level(NamedTuple):
@@ -48,8 +48,9 @@ class Up(nn.Module):
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a test that stands alone)
-            if self.training and x.is_cpu and not isinstance(self.up, nn.Upsample):
-                return self.block(torch.cat([transposed_convolution(x, self.up), skip], dim=1))
+            if self.training and x.is_cpu and is_channels_last(skip):
+                first, second = cast(Sequence[Unit], self.block)
+                return second(norm_and_relu(joined_convolution(x, skip, self.up, first.conv), first.norm))
         return self.block(torch.cat([self.up(x), skip], dim=1))
 
 

@@ -9,6 +9,11 @@ from torch import Tensor, nn
 
 ROW = 256  # Values in a row of the widened view.
 NARROW = 16  # From this many channels, PyTorch is as quick.
+VOXELS_PER_CHANNEL = 100  # Below this, rearranging a kernel costs more than it saves.
+
+
+def is_channels_last(x: Tensor) -> bool:
+    return x.movedim(1, -1).is_contiguous()
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -60,7 +65,7 @@ class _NormAndReLU(torch.autograd.Function):
 def norm_and_relu(x: Tensor, norm: nn.Module) -> Tensor:
     """`relu(norm(x))` in training."""
     suits = x.size(1) < NARROW and ROW % x.size(1) == 0 and x.numel() % ROW == 0 and x.numel() > 64 * ROW
-    if suits and x.movedim(1, -1).is_contiguous():
+    if suits and is_channels_last(x):
         return _NormAndReLU.apply(x, norm.weight, norm.bias, norm)
     return torch.relu_(norm(x))
 
@@ -82,3 +87,23 @@ def transposed_convolution(x: Tensor, layer: Any) -> Tensor:
     interleaved = [axis for spatial in range(1, dims + 1) for axis in (spatial, spatial + dims)]
     shape = [size * step for size, step in zip(x.shape[2:], stride, strict=True)]
     return blocks.permute(0, *interleaved, -1).reshape(len(x), *shape, -1).movedim(-1, 1)
+
+
+def joined_convolution(x: Tensor, skip: Tensor, up: nn.Module, layer: Any) -> Tensor:
+    """`layer(cat([up(x), skip]))`, where `up` is a transposed convolution or repeats voxels.
+
+    Taps that read copies of one voxel can be added up beforehand. That makes the part over `x` one transposed
+    convolution, with 4 taps for 9 in 2D and 8 for 27 in 3D, and nothing is repeated or joined.
+    """
+    width = skip.size(1)
+    if not isinstance(up, nn.Upsample):
+        return convolution(torch.cat([transposed_convolution(x, up), skip], dim=1), layer)
+    if skip.numel() < VOXELS_PER_CHANNEL * width**2 or min(x.shape[2:]) <= 2:
+        return convolution(torch.cat([up(x), skip], dim=1), layer)
+    stride = [wide // narrow for wide, narrow in zip(skip.shape[2:], x.shape[2:], strict=True)]
+    kernel = layer.weight[:, :-width].transpose(0, 1).flip(list(range(2, x.dim())))
+    for later_axes, step in enumerate(reversed(stride)):
+        kernel = sum(F.pad(kernel, [0, 0] * later_axes + [shift, step - 1 - shift]) for shift in range(step))
+    plain, transposed = (F.conv2d, F.conv_transpose2d) if x.dim() == 4 else (F.conv3d, F.conv_transpose3d)
+    of_skip = plain(skip, layer.weight[:, -width:], layer.bias, padding=layer.padding)
+    return of_skip.add_(transposed(x, kernel, None, stride, layer.padding))

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 
 from interslice.errors import InputError
 from interslice.networks import build_network
-from interslice.networks.backbones import plan_levels
+from interslice.networks.backbones import Up, plan_levels
 from interslice.networks.blocks import Unit, channels_last
 from interslice.networks.contract import stack_neighbours
-from interslice.networks.cpu_training import convolution, norm_and_relu, transposed_convolution
+from interslice.networks.cpu_training import convolution, joined_convolution, norm_and_relu, transposed_convolution
 from interslice.tools.catalog import blueprint, entries
 from tests.helpers import lively_network, tiny_model
 
@@ -206,3 +206,32 @@ def test_the_shuffled_product_equals_a_transposed_convolution(stride):
     x = torch.randn(2, 6, *(4, 5, 3)[: len(stride)])
     ours = gradients(transposed_convolution, copy.deepcopy(layer), x)
     torch.testing.assert_close(ours, gradients(lambda x, layer: layer(x), layer, x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
+@pytest.mark.parametrize(
+    "size, stride, kernel",
+    [
+        ((21, 13), (2, 2), (3, 3)),
+        ((3, 9, 7), (2, 2, 2), (3, 3, 3)),
+        ((3, 11, 9), (1, 2, 2), (1, 3, 3)),
+        ((5, 9, 7), (1, 2, 2), (3, 3, 3)),
+        ((1, 16, 16), (2, 2, 2), (3, 3, 3)),
+        ((2, 16, 16), (1, 2, 2), (3, 3, 3)),
+    ],
+)
+def test_summed_taps_equal_repeating_joining_and_convolving(size, stride, kernel, dtype, tolerance):
+    torch.manual_seed(0)
+    level = Up(16, "nearest", stride, kernel)
+    layer, x = level.block[0].conv, channels_last(torch.randn(2, 32, *size))
+    skip = channels_last(torch.randn_like(level.up(x)[:, :16]))
+
+    def summed(x, layer):
+        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+            return joined_convolution(x, skip, level.up, layer)
+
+    ours = gradients(summed, copy.deepcopy(layer), x)
+    assert ("Add" in ours[0].grad_fn.name()) == (min(size) > 2)
+    plain = gradients(lambda x, layer: layer(torch.cat([level.up(x), skip], dim=1)), layer, x)
+    for found, expected in zip(ours, plain, strict=True):
+        assert (found - expected).abs().max() < tolerance * expected.abs().max()
