@@ -42,7 +42,7 @@ class StageLoop(SupervisedTrainer):
         for handler in handlers:
             handler.attach(self)
 
-    def run_stage(self, stage: Stage) -> None:
+    def run_stage(self, stage: Stage, seconds_to_prepare: float) -> None:
         self.stage, self.optimizer, progress = stage, stage.optimizer, stage.progress
         if not progress.finished:
             length = stage.sampler.epoch_steps
@@ -58,7 +58,7 @@ class StageLoop(SupervisedTrainer):
                 raise SystemExit(128 + self._stop_signal)
         if stage.best_weights:
             stage.network.load_state_dict(stage.best_weights)
-        self.done[stage.name] = {"steps": progress.step, "seconds": progress.seconds}
+        self.done[stage.name] = {"steps": progress.step, "seconds": progress.seconds + seconds_to_prepare}
         self.save(None)
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ class Recipe(Settings):
     epoch_steps: tuple[PositiveInt, PositiveInt] | None = None  # Bounds on an epoch, which is one pass over the data.
     loss: Literal["dice_ce", "dice"] = "dice_ce"
 
-    optimizer: Literal["adam", "adamw"] = "adam"
+    optimizer: Literal["adam", "adamw", "muon"] = "adam"
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0  # On kernels only.
     schedule: Literal["linear", "plateau"]

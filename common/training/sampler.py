@@ -74,9 +74,7 @@ class Sampler:
         random = np.random.default_rng([*self.seed, self.team.rank, step])
         augmentation, count = self.recipe.augmentation, self.batch_size
         first = (step * self.team.size + self.team.rank) * count
-        strength = (
-            min(1.0, first / self.foreground_units / augmentation.ramp_passes) if augmentation.ramp_passes else 1.0
-        )
+        strength = augmentation.strength(first / self.foreground_units, progress)
 
         moved = tuple(self.size[-len(self.spacing) :].tolist())
         box, matrices = self.size.copy(), None

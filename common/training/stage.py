@@ -12,8 +12,8 @@ from ..data.cache import CachedCases
 from ..errors import InputError
 from ..networks import Network
 from .loss import segmentation_loss
+from .optimizers import make_optimizer
 from .progress import Progress
-from .recipe import Recipe
 from .sampler import Sampler
 
 SETTLING_FROM = 0.9  # Of a linear schedule.
@@ -40,15 +40,6 @@ class Objective(nn.Module):
         label = label.permute(order)
         losses = [w * segmentation_loss(logits.permute(order), label, unknown, self.kind) for w, logits in outputs]
         return torch.stack(losses).sum(), outputs[0][1].detach()
-
-
-def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    groups = [
-        {"params": [p for p in network.parameters() if (p.dim() > 1) == kernels], "weight_decay": decay}
-        for kernels, decay in ((True, recipe.weight_decay), (False, 0.0))
-    ]
-    kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return kind(groups, recipe.learning_rate, fused=next(network.parameters()).device.type in ("cpu", "cuda"))
 
 
 class Stage:

@@ -1,5 +1,6 @@
 """A whole training run: from cases to `models/model.pt`, one stage after another."""
 
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -141,7 +142,11 @@ class Trainer(StageLoop):
         for name, network in stages.items():
             if name in self.done:
                 continue
-            parts = [self._with_views(part) if name == FUSION_STAGE else part for part in (train, validation)]
+            parts, seconds_to_prepare = [train, validation], 0.0
+            if name == FUSION_STAGE:  # The views' pass over the cases is a part of this method's cost.
+                began = time.monotonic()
+                parts = [self._with_views(part) for part in parts]
+                seconds_to_prepare = time.monotonic() - began
             seed = [self.settings.seed, network.slice_axis, int(network.volumetric)]
             sampler = Sampler(
                 CachedCases(parts[0], device), network, self.model, self.recipe, seed=seed, team=self.team
@@ -157,7 +162,7 @@ class Trainer(StageLoop):
                 interrupted = None
                 if self.team.leads:
                     log.info("Resuming %s at step %d", name, stage.progress.step)
-            self.run_stage(stage)
+            self.run_stage(stage, seconds_to_prepare)
         self.team.wait()
         if self.team.leads:
             for path in self.checkpoints.folder.glob("views_*"):

@@ -27,10 +27,16 @@ class Augmentation(Settings):
     brightness: NonNegativeFloat = 0
     noise: NonNegativeFloat = 0
     ramp_passes: NonNegativeFloat = 0  # Strength grows over this many passes through the data: short runs need little.
+    fade: float = Field(default=0, ge=0, le=1)  # It falls to nothing over this last share of a run.
 
     @property
     def moves_voxels(self) -> bool:
         return bool(self.rotation_degrees or self.shear or self.elastic_pixels or self.zoom != (1, 1))
+
+    def strength(self, passes: float, progress: float) -> float:
+        """From 0 to 1. A run that ends on untouched scans learns where their labels' edges really lie."""
+        grown = min(1.0, passes / self.ramp_passes) if self.ramp_passes else 1.0
+        return grown * min(1.0, (1 - progress) / self.fade) if self.fade else grown
 
     def draw_matrix(self, random: np.random.Generator, spacing: np.ndarray) -> np.ndarray:
         """A map from patch offsets to source offsets, in voxels, that is a true rotation in millimetres."""

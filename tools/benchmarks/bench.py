@@ -88,7 +88,8 @@ class Bench:
             "windows": dict.fromkeys(range(modalities), WINDOW),
         }
         model["classes"] = {"labels": {value: f"organ {value}" for value in range(1, classes + 1)}}
-        recipe["augmentation"] = {"ramp_passes": 0, "flip": False}  # Full strength from the first step, as in stock.
+        # What stock does: always at full strength, with no flip and no elastic warp.
+        recipe["augmentation"] = {"ramp_passes": 0, "fade": 0, "flip": False, "elastic_pixels": 0}
         about = {"title": "Benchmark", "recipe": "tuned", "model": model, "recipes": {"tuned": recipe}}
         folder = self.folder / f"{method}_{len(list(self.folder.iterdir()))}"
         write_bundle(replace(blueprint("benchmark", about, method), defaults={"fold": "all"}), folder)

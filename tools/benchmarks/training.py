@@ -48,11 +48,13 @@ def throughput(bench: Bench) -> Iterator[Figure]:
             slice_batch_size=8,
         )
         theirs = batch * bench.apart(_stock_steps, bundle, data, bench.device, bench.seconds(5))
-        for precision in bench.precisions:
-            training = read_trained(bench.train(bundle, data, 5, precision=precision)).record.training
+        # Stock has AdamW. Our default costs more a step, and needs far fewer steps.
+        for precision, optimizer in [(bench.precisions[0], "muon"), *((one, "adamw") for one in bench.precisions)]:
+            settings = {"precision": precision, "recipes#tuned#optimizer": optimizer}
+            training = read_trained(bench.train(bundle, data, 5, **settings)).record.training
             ours = batch * training["steps"] / training["seconds"]
             yield Figure(
-                f"Training {what}, {precision}",
+                f"Training {what}, {precision}, {optimizer}",
                 "samples/s",
                 ours,
                 theirs,
@@ -68,7 +70,10 @@ def _zoo_dice(bundle: Path, data: Path, fold: int, device: torch.device, seconds
     network = UNet(
         3, 1, trainer.model.out_channels, (16, 32, 64, 128, 256), (2, 2, 2, 2), num_res_units=2, norm="batch"
     )
-    stock.train(network, trainer.model, trainer.recipe, _items(trainer.cases.train.data), device, seconds)
+    # Stock augments at full strength from the first step, so `tuned`'s amounts would hold it back in so short a run.
+    mild = trainer.recipe.augmentation.replace(spatial_chance=0.6, rotation_degrees=15, zoom=(0.85, 1.18), contrast=0.2)
+    recipe = trainer.recipe.replace(augmentation=mild, weight_decay=0.05)
+    stock.train(network, trainer.model, recipe, _items(trainer.cases.train.data), device, seconds)
     with tempfile.TemporaryDirectory() as masks:
         segment = stock.Segmenter(network, trainer.model.replace(patch=trainer.recipe.patch), device, Path(masks))
         for case in trainer.cases.split.test(trainer.cases.source):

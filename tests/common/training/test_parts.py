@@ -11,10 +11,10 @@ from interslice.networks import build_network
 from interslice.tools.catalog import entries
 from interslice.training.cases import one_sided
 from interslice.training.loss import segmentation_loss
+from interslice.training.optimizers import make_optimizer
 from interslice.training.progress import Progress
 from interslice.training.recipe import Recipe
 from interslice.training.sampler import Sampler
-from interslice.training.stage import make_optimizer
 from interslice.training.team import Team
 from tests.helpers import tiny_model
 
@@ -136,3 +136,11 @@ def test_vus_penalty_is_coupled_and_on_kernels_only():
         ({4}, 2e-5),
         ({1}, 0),
     ]
+
+
+@pytest.mark.parametrize(
+    "passes, progress, expected", [(0, 0, 0), (5, 0.1, 0.25), (40, 0.5, 1), (40, 0.75, 0.5), (10, 0.9, 0.1), (99, 1, 0)]
+)
+def test_tuned_augmentation_grows_and_fades_and_vus_stays(passes, progress, expected):
+    assert recipe("tuned").augmentation.strength(passes, progress) == pytest.approx(expected)
+    assert recipe("vu").augmentation.strength(passes, progress) == 1
