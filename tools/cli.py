@@ -187,6 +187,7 @@ def build_parser() -> argparse.ArgumentParser:
         "seeds",
     ):
         add(f"--{name}", help="a list, with commas")
+    add("--subsets", type=int, help="how many disjoint training sets of each size in train_patients (default: 1)")
     add("--folds", type=int, help="how many folds the patients are split into (default: 5)")
     add("--run_folds", "--fold", help="which of them to run, with commas (default: all)")
     add("--max_minutes", type=float, help="of training, for each network")
