@@ -16,8 +16,8 @@ from interslice.weights import Trained, publish, read_trained
 from .pack import as_trained, model_card
 from .running import run_config
 
-# Of 250 steps each. A budget in steps does not depend on the machine's speed.
-EPOCHS = {"hippocampus_3d": 16, "hippocampus_multislice": 8}
+# Of 250 steps each, for each network. A budget in steps does not depend on the machine's speed.
+EPOCHS = {"hippocampus_3d": 16, "hippocampus_multiview": 4}
 CREDIT = (
     "These weights are under CC BY-SA 4.0, as their training data are: the Hippocampus task of the Medical "
     "Segmentation Decathlon (Simpson et al., arXiv:1902.09063), from Vanderbilt University Medical Center"
