@@ -146,7 +146,7 @@ def every_method(bench: Bench) -> Iterator[Figure]:
             bundle = _trained(bench, method, spacing, 0.5, classes, modalities)
             cost, memory = bench.apart(_method_cost, bundle, data, bench.device)
             share = cost["multiply_adds"] / cost["volume_seconds"] / peak
-            what = f"{method}: {'×'.join(map(str, shape))}, {modalities} modalities, {classes + 1} classes"
+            what = f"{method}: {'×'.join(map(str, shape))}, {modalities} channel(s), {classes + 1} classes"
             yield Figure(
                 what,
                 "s a case",
