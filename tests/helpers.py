@@ -24,12 +24,14 @@ from interslice.io.matching import draw_structures
 from interslice.io.scans import series_at
 from interslice.io.structures import Segmentation
 from interslice.model.spec import ModelSpec
+from interslice.networks.backbones.lean import CellLogits
 from interslice.networks.registry import METHODS, build_network
 from interslice.tools.catalog import blueprint
 from interslice.tools.catalog.render import write_bundle
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = {"size_2d": {"width": 8, "levels": 3}, "size_3d": {"width": 4, "levels": 3, "up": "transposed"}}
+TINY |= {"lean_2d": {"widths": [8, 8, 16], "cell": [2, 2, 1]}, "lean_3d": {"widths": [8, 8, 16], "cell": [1, 2, 2]}}
 WINDOW = {"low": -1000, "high": 1000, "centre": 100, "scale": 250}
 PATIENT_NAME, PATIENT_ID = "Quixotic Zebedee", "MRN-90817263"
 
@@ -64,6 +66,8 @@ def lively_network(model, seed=0):
             module.momentum = 1.0
         elif getattr(module, "out_channels", None) == model.out_channels:
             module.bias.data.zero_()  # A head starts out predicting only background.
+        elif isinstance(module, CellLogits):
+            module.linear.reset_parameters()
     with torch.no_grad():
         network(torch.randn(2, model.in_channels, 32, 32, 32, generator=torch.Generator().manual_seed(seed)))
     return network.eval()

@@ -13,7 +13,8 @@ from ..model.spec import ModelSpec
 from ..networks.contract import slab_order
 from ..networks.folding import for_inference
 from ..networks.registry import build_network
-from .source_grid import keep_largest, labels_on_grid
+from .components import drop_specks, keep_largest
+from .source_grid import labels_on_grid
 from .streaming import Streamer
 
 
@@ -25,6 +26,9 @@ def _labels(slabs: Iterable[Tensor], before: Any, after: Any, model: ModelSpec, 
 
 
 def remove_strays(indices: np.ndarray, model: ModelSpec) -> None:
+    drop_specks(
+        indices, [model.classes.values.index(value) for value in model.drop_specks if value not in model.keep_largest]
+    )
     keep_largest(indices, [model.classes.values.index(value) for value in model.keep_largest])
 
 

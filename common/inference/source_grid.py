@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 
-from ..geometry.boxes import class_boxes, enclosing
+from ..geometry.boxes import enclosing
 from ..geometry.resampling import source_positions
 
 
@@ -85,13 +84,3 @@ def _decide(slab: Tensor, offset: int, stretches: list[Stretch], depth: slice, l
         winner[inner].clamp_min_((probability > best[inner]).view(torch.uint8) * index)
         best[inner].clamp_min_(probability)
     labels[outer] = winner
-
-
-def keep_largest(labels: np.ndarray, indices: Sequence[int]) -> None:
-    """Remove all but the largest connected component of each of these classes, in place. 0 is all classes together."""
-    boxes = class_boxes(labels, 255) if indices else []
-    for index in sorted(indices):
-        box = boxes[index - 1] if index else enclosing(boxes)
-        if box and (mask := labels[box] == index if index else labels[box] > 0).any():
-            components, _ = ndimage.label(mask, np.ones((3, 3, 3)))
-            labels[box][mask & (components != np.bincount(components[mask]).argmax())] = 0

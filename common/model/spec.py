@@ -12,6 +12,7 @@ class ModelSpec(NetworkSpec):
     """Stored beside the weights."""
 
     keep_largest: tuple[int, ...] = ()  # Labels whose stray components are removed; 0 is all classes together.
+    drop_specks: tuple[int, ...] = ()  # Labels that lose the components far smaller than their largest.
     mirror_trained: bool = False  # Training saw mirror images, so inference may use them.
     members: tuple["ModelSpec", ...] = ()
     scans: TrainingScans | None = None  # None where training kept no such record.

@@ -22,11 +22,16 @@ class Unit(nn.Module):
     """Convolution, batch norm and ReLU. The kernel's length sets the number of dimensions."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, kernel: Sequence[int], padding: Sequence[int] | None = None
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel: Sequence[int],
+        padding: Sequence[int] | None = None,
+        **options: Any,
     ) -> None:
         super().__init__()
         padding = padding or [size // 2 for size in kernel]
-        self.conv = CONV[len(kernel)](in_channels, out_channels, tuple(kernel), padding=tuple(padding))
+        self.conv = CONV[len(kernel)](in_channels, out_channels, tuple(kernel), padding=tuple(padding), **options)
         self.norm = NORM[len(kernel)](out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -34,6 +39,19 @@ class Unit(nn.Module):
             if self.training and x.is_cpu:
                 return norm_and_relu(convolution(x, self.conv), self.norm)
         return torch.relu_(self.norm(self.conv(x)))
+
+
+class Residual(Unit):
+    """A unit that adds its input ahead of the ReLU."""
+
+    def __init__(self, width: int, kernel: Sequence[int]) -> None:
+        super().__init__(width, width, kernel, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a test that stands alone)
+            if self.training and x.is_cpu:
+                return torch.relu_(self.norm(convolution(x, self.conv)).add_(x))
+        return torch.relu_(self.norm(self.conv(x)).add_(x))
 
 
 def units(widths: Sequence[int], kernel: Sequence[int]) -> nn.Sequential:

@@ -12,7 +12,8 @@ from .contract import AnyNetwork
 Builder = TypeVar("Builder", bound=Callable[[Any], AnyNetwork])
 CHOICES = ("slices", "backbone", "fusion")
 ODD_STACKS = tuple(range(3, 100, 2))
-OWN_BACKBONES = ("unet", "segnet")
+OWN_BACKBONES = ("unet", "lean", "segnet")
+WITH_SKIPS = ("unet", "lean")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Method:
         is_class = choice == "backbone" and "." in str(value)
         return self.backbone == OWN_BACKBONES if is_class else value in getattr(self, choice)
 
+    def backbone_like(self, wanted: str) -> str:
+        """That one if the method can take it, and otherwise the method's default."""
+        return wanted if wanted in self.backbone else self.backbone[0]
+
 
 METHODS = Registry[Method]("method")
 
@@ -42,6 +47,7 @@ def register_method(
     *,
     slices: Sequence[int] = (1,),
     any_backbone: bool = False,
+    backbones: Sequence[str] = ("unet",),
     fusion: Sequence[str | None] = (None,),
     papers: Sequence[str] = (),
 ) -> Callable[[Builder], Builder]:
@@ -53,6 +59,7 @@ def register_method(
         summary: one sentence.
         slices: the numbers of slices that it can take, the default first.
         any_backbone: it honours the spec's `backbone`.
+        backbones: otherwise, those of ours that it does honour, the default first.
         fusion: the values of `fusion` that it knows, the default first.
         papers: which of `vu` and `zhang` describe it.
 
@@ -64,8 +71,8 @@ def register_method(
     """
 
     def register(build: Builder) -> Builder:
-        backbones = OWN_BACKBONES if any_backbone else OWN_BACKBONES[:1]
-        METHODS.add(name, Method(build, title, summary, tuple(papers), tuple(slices), backbones, tuple(fusion)))
+        allowed = OWN_BACKBONES if any_backbone else tuple(backbones)
+        METHODS.add(name, Method(build, title, summary, tuple(papers), tuple(slices), allowed, tuple(fusion)))
         return build
 
     return register

@@ -8,7 +8,7 @@ from ..core.settings import Settings, Shape
 from ..geometry.views import SLICE_AXIS, View
 from ..structures.classes import Classes
 from ..transforms.settings import Preprocessing
-from .registry import CHOICES, METHODS
+from .registry import CHOICES, METHODS, OWN_BACKBONES
 
 
 class UNetSize(Settings):
@@ -17,6 +17,11 @@ class UNetSize(Settings):
     width: PositiveInt = 16
     levels: int = Field(default=4, ge=3, le=7)
     up: Literal["nearest", "transposed"] = "nearest"
+
+
+class LeanSize(Settings):
+    widths: tuple[PositiveInt, ...] = Field(default=(32, 48, 64, 64), min_length=3, max_length=7)  # One for each level.
+    cell: tuple[Literal[1, 2], Literal[1, 2], Literal[1, 2]] = (2, 2, 2)  # The stem's stride, in RAS order.
 
 
 class NetworkSpec(Settings):
@@ -30,6 +35,8 @@ class NetworkSpec(Settings):
     fusion: str | None = None
     size_2d: UNetSize = UNetSize()
     size_3d: UNetSize = UNetSize()
+    lean_2d: LeanSize = LeanSize()
+    lean_3d: LeanSize = LeanSize()
     anisotropic: bool = False  # In 3D, leave a thick axis alone until pooling has made the voxels near isotropic.
     patch: Shape | None = None  # The window of a patch method, as trained.
     preprocessing: Preprocessing = Preprocessing()
@@ -61,7 +68,7 @@ class NetworkSpec(Settings):
             options = (
                 f"an odd number from {min(allowed)} to {max(allowed)}" if name == "slices" else " or ".join(allowed)
             )
-            options += ", or a class by its dotted path" if name == "backbone" else ""
+            options += ", or a class by its dotted path" if allowed == OWN_BACKBONES else ""
             raise ValueError(f"{name}: {value!r} is not valid for the method {self.method}; use {options}")
         return self
 

@@ -26,7 +26,7 @@ from ..transforms.preprocess import crop_and_pad, preprocess
 KEY_FORMAT = 1  # Runs are named after their entries' keys, so this never changes.
 CACHE_SUFFIX = ".2.bin"  # Its number rises whenever the same files would be read or stored another way.
 POINTS_PER_CLASS = 1000
-KEEP_MAPPED_BYTES = 128 << 20  # Mapped pages count as the process's memory, so larger sets are mapped on each use.
+KEEP_MAPPED_BYTES = 512 << 20  # Mapped pages count as the process's memory, so larger sets are mapped on each use.
 DEVICE_SHARE = 0.4  # Of a GPU's free memory.
 
 

@@ -66,6 +66,8 @@ class StageLoop(SupervisedTrainer):
                 raise SystemExit(128 + self._stop_signal)
         if stage.best_weights:
             stage.network.load_state_dict(stage.best_weights)
+        else:
+            stage.measure_norms()
         self.done[stage.name] = Cost(progress.step, progress.seconds + seconds_to_prepare)
         self.save(None)
 
@@ -109,7 +111,8 @@ class StageLoop(SupervisedTrainer):
         stage.epoch_loss.zero_()
         scores = {"loss": total / count, "learning_rate": stage.optimizer.param_groups[0]["lr"]}
         if len(stage.validation):
-            scores |= validation_loss(stage.network, stage.validation, self.streamer, stage.recipe.loss, self.team)
+            weight = stage.recipe.cross_entropy
+            scores |= validation_loss(stage.network, stage.validation, self.streamer, weight, self.team)
         # Vu watches the validation loss and stops early; Zhang watches the training loss.
         stops_early = stage.recipe.stop_patience is not None and "validation_loss" in scores
         if progress.observe(scores["validation_loss" if stops_early else "loss"], stage.recipe) and stops_early:

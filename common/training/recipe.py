@@ -16,6 +16,7 @@ class Recipe(Settings):
     epochs: PositiveInt  # For each network, unless `epochs` or `max_minutes` is given.
     epoch_steps: tuple[PositiveInt, PositiveInt] | None = None  # Bounds on an epoch, which is one pass over the data.
     loss: Literal["dice_ce", "dice"] = "dice_ce"
+    cross_entropy_weight: PositiveFloat = 1  # In `dice_ce`, beside Dice's 1.
 
     optimizer: Literal["adam", "adamw", "muon"] = "adam"
     learning_rate: PositiveFloat
@@ -44,6 +45,10 @@ class Recipe(Settings):
     augmentation: Augmentation = Augmentation()
     # SegNet has no skips and a wide field of view. On small patches, it learns to lean on their edges.
     segnet_scale: float = Field(default=1, ge=1)
+
+    @property
+    def cross_entropy(self) -> float:
+        return self.cross_entropy_weight if self.loss == "dice_ce" else 0.0
 
     def for_backbone(self, backbone: str) -> "Recipe":
         if backbone != "segnet" or self.segnet_scale == 1:

@@ -1,6 +1,7 @@
 """The training of one network. Most methods have one stage; `multiview` has three, and `vfn` four."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from .progress import Progress
 from .sampler import Sampler
 from .swaps import Schedulers, Swaps, stock_loss, transformed
 
-SETTLING_FROM = 0.9  # Of a linear schedule.
+STEPS_FOR_A_NORM_BATCH, FEWEST_NORM_BATCHES, MOST_NORM_BATCHES = 20, 8, 200
 
 
 class SlabInferer(Inferer):
@@ -41,15 +42,22 @@ class SlabInferer(Inferer):
 
 
 class Objective(nn.Module):
-    """A network with its loss, as the one module that `DistributedDataParallel` needs."""
+    """A network with its loss, as the one module that `DistributedDataParallel` needs.
 
-    def __init__(self, network: Network, inferer: Inferer, dtype: torch.dtype, loss: str | Callable) -> None:
+    Args:
+        loss: a stock one, or the weight of the cross-entropy in ours.
+    """
+
+    def __init__(self, network: Network, inferer: Inferer, dtype: torch.dtype, loss: float | Callable) -> None:
         super().__init__()
         self.network, self.inferer, self.dtype, self.loss = network, inferer, dtype, loss
 
-    def forward(self, image: Tensor, label: Tensor, unknown: Tensor | None) -> tuple[Tensor, Tensor]:
+    def outputs(self, image: Tensor) -> Any:
         with torch.autocast(image.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            outputs: Any = self.inferer(image, self.network)
+            return self.inferer(image, self.network)
+
+    def forward(self, image: Tensor, label: Tensor, unknown: Tensor | None) -> tuple[Tensor, Tensor]:
+        outputs = self.outputs(image)
         if isinstance(outputs, Tensor):  # A stock inferer gives the neighbouring slices' logits too.
             axis = 2 + self.network.slice_axis
             outputs = [(1.0, outputs.narrow(axis, self.network.context, label.size(axis)))]
@@ -58,7 +66,7 @@ class Objective(nn.Module):
         return torch.stack(losses).sum(), main_logits.detach()
 
     def _loss(self, logits: Tensor, label: Tensor, unknown: Tensor | None) -> Tensor:
-        if not isinstance(self.loss, str):
+        if callable(self.loss):
             return stock_loss(self.loss, logits, label, unknown)
         order = self.network.to_slab  # The order in which both lie in memory.
         return segmentation_loss(logits.permute(order), label.permute(order), unknown, self.loss)
@@ -83,12 +91,11 @@ class Stage:
         self.sets_rates = not tools.schedulers.all
         self._rates = list(tools.optimizer.rates)
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=tools.dtype == torch.float16)
-        objective = Objective(self.network, tools.inferer, tools.dtype, tools.swaps.loss or self.recipe.loss)
-        objective.to(team.device).train()
-        self.objective = DistributedDataParallel(objective) if team.size > 1 else objective
-        self.norms = [
-            module for module in self.network.modules() if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d)
-        ]
+        self.objective = Objective(
+            self.network, tools.inferer, tools.dtype, tools.swaps.loss or self.recipe.cross_entropy
+        )
+        self.objective.to(team.device).train()
+        self.shared_objective = DistributedDataParallel(self.objective) if team.size > 1 else self.objective
         self.epoch_loss = torch.zeros(2, device=team.device)  # Its sum and count. Reading it makes a GPU wait.
         self.best_weights: dict[str, Tensor] = {}
 
@@ -96,8 +103,15 @@ class Stage:
     def _seed(self) -> list[int]:
         return [*self.sampler.seed, self.sampler.team.rank, self.progress.step]
 
-    def batch(self) -> dict[str, Any]:
-        batch = self.sampler.batch(self.progress.step, self.progress.fraction)
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """A foreign network's dropout must follow the step too."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(hash_values(self._seed)[:15], 16))
+            yield
+
+    def batch(self, ahead: int = 0) -> dict[str, Any]:
+        batch = self.sampler.batch(self.progress.step + ahead, self.progress.fraction)
         transform = self.tools.swaps.transform
         return transformed(batch, transform, self.network, self._seed) if transform else batch
 
@@ -112,14 +126,9 @@ class Stage:
 
     def step(self, batch: dict[str, Any]) -> dict[str, Any]:
         self._follow_schedule()
-        # As the weights come to rest, average the batch statistics over more of these small batches.
-        settling = self.recipe.schedule == "linear" and self.progress.fraction > SETTLING_FROM
-        for norm in self.norms:
-            norm.momentum = 0.02 if settling else 0.1
         self.optimizer.zero_grad()
-        with torch.random.fork_rng(devices=[]):  # A foreign network's dropout must follow the step too.
-            torch.default_generator.manual_seed(int(hash_values(self._seed)[:15], 16))
-            loss, logits = self.objective(batch["image"], batch["label"], batch["unknown"])
+        with self._seeded():
+            loss, logits = self.shared_objective(batch["image"], batch["label"], batch["unknown"])
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
@@ -128,6 +137,24 @@ class Stage:
         count += 1
         self.progress.step += 1
         return {**batch, "pred": logits, "loss": loss.detach()}
+
+    @torch.no_grad()
+    def measure_norms(self) -> None:
+        """Take the batch norms' statistics anew, with the final weights.
+
+        The running means lag about ten steps behind. After a short run they describe another network, which then
+        predicts nothing.
+        """
+        norms = [module for module in self.network.modules() if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d)]
+        momenta, steps = [norm.momentum for norm in norms], self.progress.step
+        count = min(max(steps // STEPS_FOR_A_NORM_BATCH, FEWEST_NORM_BATCHES), MOST_NORM_BATCHES) if norms else 0
+        with self._seeded():
+            for done in range(count):
+                for norm in norms:
+                    norm.momentum = 1 / (done + 1)
+                self.objective.outputs(self.batch(ahead=done)["image"])
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
 
     def check_finite(self) -> None:
         if not (

@@ -19,7 +19,7 @@ def fit_to_source(model: ModelSpec, source: ModelSpec) -> ModelSpec:
             )
     if model.backbone_args != source.backbone_args:
         raise InputError(f"init_from: those weights have backbone_args {source.backbone_args}; give the same")
-    return model.replace(size_2d=source.size_2d, size_3d=source.size_3d, anisotropic=source.anisotropic)
+    return model.replace(**source.model_dump(include={"size_2d", "size_3d", "lean_2d", "lean_3d", "anisotropic"}))
 
 
 def load_for_fine_tuning(network: AnyNetwork, model: ModelSpec, source: Trained) -> None:
@@ -44,9 +44,8 @@ def load_views(network: AnyNetwork, model: ModelSpec, bundles: Sequence[Path]) -
     for bundle in bundles:
         trained = read_trained(bundle)
         given = trained.record.model
-        same = all(
-            getattr(given, name) == getattr(model, name) for name in ("backbone", "size_2d", "preprocessing", "classes")
-        )
+        shared = ("backbone", "size_2d", "lean_2d", "preprocessing", "classes")
+        same = all(getattr(given, name) == getattr(model, name) for name in shared)
         if given.method != "2d" or not same:
             raise InputError(
                 f"views_from: {bundle} is not a 2d model with this bundle's size, preprocessing and classes"

@@ -1,10 +1,14 @@
-"""Deciding for which classes a model keeps only the largest connected component."""
+"""Deciding for which classes a model removes stray connected components."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from ..geometry.boxes import class_boxes, enclosing
-from ..inference.source_grid import keep_largest, labels_on_grid
+from ..inference.components import drop_specks, keep_largest
+from ..inference.source_grid import labels_on_grid
 from ..inference.streaming import Streamer
 from ..networks.contract import AnyNetwork, slab_view
 from ..networks.folding import for_inference
@@ -14,7 +18,9 @@ from .cache import Entry
 FEWEST_VALIDATION_CASES = 4
 FEWEST_STAND_INS, MOST_STAND_INS, STAND_IN_VOXELS = 10, 16, 40e6
 WORST_LOSS = 0.01  # Of Dice, in any one case.
+FEWEST_REFERENCES = 10  # To believe that a class never has small pieces.
 WHOLE = 0.98  # The Dice of a reference with its own largest component.
+UNTOUCHED = 0.99  # The same, with its specks dropped.
 
 
 def _judging_cases(train: list[Entry], validation: list[Entry]) -> list[Entry]:
@@ -25,11 +31,17 @@ def _judging_cases(train: list[Entry], validation: list[Entry]) -> list[Entry]:
     return [train[i * len(train) // count] for i in range(count)] if count >= FEWEST_STAND_INS else []
 
 
-def _dice(predicted: np.ndarray, reference: np.ndarray, count: int, cleaned: tuple[int, ...] = ()) -> np.ndarray:
-    """For each class index, after keeping the largest component of those in `cleaned`."""
+def _dice(
+    predicted: np.ndarray,
+    reference: np.ndarray,
+    count: int,
+    cleaned: Sequence[int] = (),
+    clean: Callable = keep_largest,
+) -> np.ndarray:
+    """For each class index, after cleaning the prediction of those in `cleaned`."""
     box = enclosing(class_boxes(predicted, count) + class_boxes(reference, count))
     predicted, reference = predicted[box].copy(), reference[box]
-    keep_largest(predicted, cleaned if predicted.size else ())
+    clean(predicted, cleaned if predicted.size else ())
     either = (predicted > 0) | (reference > 0)
     found, wanted = predicted[either], reference[either]
     both, *sizes = (np.bincount(part, minlength=count) for part in (found[found == wanted], found, wanted))
@@ -62,3 +74,16 @@ def labels_with_strays(
         reference = _reference(entry, 2)
         helpful = [index for index in helpful if _dice(reference, reference, count, (index,))[1:].min() >= WHOLE]
     return tuple(classes.values[index] for index in helpful)
+
+
+def labels_without_specks(entries: list[Entry], classes: Classes) -> tuple[int, ...]:
+    """Those that many references hold, and in none of them with small separate pieces, as lesions would have."""
+    count = len(classes.values)
+    holders = Counter(index for entry in entries for index in entry.present)
+    chosen = sorted(index for index in holders if holders[index] >= FEWEST_REFERENCES)
+    for entry in entries:
+        if chosen:
+            reference = _reference(entry, 2)
+            kept = _dice(reference, reference, count, chosen, drop_specks)
+            chosen = [index for index in chosen if kept[index] >= UNTOUCHED]
+    return tuple(classes.values[index] for index in chosen)

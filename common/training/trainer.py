@@ -29,13 +29,14 @@ from .cache import CachedCases, Entry, store
 from .cases import Prepared, TrainingCases, one_sided
 from .checkpoints import Checkpoints
 from .loop import Cost, StageLoop
+from .memory import check_memory
 from .optimizers import SharedOptimizer
 from .progress import Progress
 from .recipe import Recipe, Run
 from .sampler import Sampler
 from .stage import Stage, Tools
 from .starting_point import load_for_fine_tuning, load_views
-from .strays import labels_with_strays
+from .strays import labels_with_strays, labels_without_specks
 from .swaps import Schedulers, Swaps, check_loss
 from .team import Team
 
@@ -144,7 +145,7 @@ class Trainer(StageLoop):
                 network.patch = patch = np.minimum(wanted, np.max([entry.shape for entry in train], axis=0)).tolist()
                 if patch != list(wanted) and self.team.is_main_process:
                     log.info("The patch is %s, because no training case is as large as %s", patch, list(wanted))
-        self.model = self.model.replace(patch=patch, mirror_trained=mirror_trained, keep_largest=())
+        self.model = self.model.replace(patch=patch, mirror_trained=mirror_trained, keep_largest=(), drop_specks=())
 
     def _train_stages(self, stages: dict[str, Network], train: list[Entry], validation: list[Entry]) -> None:
         interrupted, device = self.restore(), self.state.device
@@ -162,6 +163,7 @@ class Trainer(StageLoop):
             sampler = Sampler(
                 CachedCases(parts[0], device), network, self.model, self.recipe, seed=seed, team=self.team
             )
+            check_memory(sampler, self.tools.dtype)
             seconds = None
             if self.settings.max_minutes:
                 left = 60 * self.settings.max_minutes - sum(cost.seconds for cost in self.done.values())
@@ -199,7 +201,8 @@ class Trainer(StageLoop):
         model = model.replace(scans=TrainingScans.of(looks))
         if self.recipe.remove_strays and not self.settings.keeps_settings:
             model = model.replace(
-                keep_largest=labels_with_strays(self.network, train, validation, self.streamer, model.classes)
+                keep_largest=labels_with_strays(self.network, train, validation, self.streamer, model.classes),
+                drop_specks=labels_without_specks([*train, *validation], model.classes),
             )
         costs = [*self.done.values()]
         costs += [Cost(view.record.training["steps"], view.record.training["seconds"]) for view in views.values()]

@@ -12,7 +12,7 @@ from .team import Team
 
 @torch.no_grad()
 def validation_loss(
-    network: AnyNetwork, cases: CachedCases, streamer: Streamer, kind: str, team: Team
+    network: AnyNetwork, cases: CachedCases, streamer: Streamer, cross_entropy: float, team: Team
 ) -> dict[str, float]:
     """The mean over whole cases. Each process takes every n-th case, so each case counts once."""
     fast = for_inference(network, streamer.device, streamer.dtype)
@@ -27,6 +27,6 @@ def validation_loss(
             parts.append(loss_sums(slab[None].clamp_min(1e-12).log(), target, unknown[:, : len(slab)]))
             done += slab.size(1)
         sums = Sums(*(torch.stack(same).sum(0) for same in zip(*parts, strict=True)))
-        totals += torch.stack([loss_from_sums(sums, kind), -loss_from_sums(sums, "dice"), totals.new_ones(())])
+        totals += torch.stack([loss_from_sums(sums, cross_entropy), -loss_from_sums(sums, 0), totals.new_ones(())])
     loss, dice, count = team.total(totals).tolist()
     return {"validation_loss": loss / count, "validation_soft_dice": dice / count, "validation_cases": count}

@@ -21,7 +21,7 @@ def test_stock_monai_gets_the_same_network(method):
 
 def test_stock_monai_gives_the_same_mask_of_the_organs(trained_bundle, phantoms, tmp_path):
     trained, scan = read_trained(trained_bundle), phantoms / "imagesTr" / "phantom_000.nii.gz"
-    model = trained.record.model.replace(keep_largest=())
+    model = trained.record.model.replace(keep_largest=(), drop_specks=())
     Segmenter(plain_network(trained.network()), model, torch.device("cpu"), tmp_path / "stock")(scan)
     [ours] = interslice.predict(trained_bundle, scan, tmp_path / "ours", precision="float32")
     theirs = load(next((tmp_path / "stock").iterdir()))
@@ -35,3 +35,10 @@ def test_the_benchmark_runs(tmp_path):
     assert main(["benchmark", "--quick", "--parts", parts, "--output_dir", str(tmp_path)]) == 0
     figures = read_json(tmp_path / "benchmark.json")["figures"]
     assert len(figures) >= 11 and all(figure["ours"] > 0 for figure in figures)
+
+
+def test_the_race_scores_both_sides_on_one_fold(phantoms, tmp_path):
+    options = ["--parts", "race", "--dataset_dir", str(phantoms), "--output_dir", str(tmp_path)]
+    assert main(["benchmark", "--quick", *options]) == 0
+    long, short = read_json(tmp_path / "benchmark.json")["figures"]
+    assert long["stock"] == short["stock"] and "SegResNet" in long["remark"] and "after 1 min" in short["what"]

@@ -19,7 +19,6 @@ from interslice.networks.registry import build_network
 from interslice.tools.catalog.phantoms import phantom, write_dataset
 from interslice.tools.cli.main import main
 from interslice.tools.planning.new import new_bundle
-from interslice.tools.planning.planner import plan
 from interslice.tools.planning.structure_features import measure
 from interslice.tools.planning.survey import survey
 from interslice.tools.scoring.score import score
@@ -76,13 +75,7 @@ def test_the_view_follows_the_thick_axis_wherever_it_is_stored(tmp_path, thick, 
         save(tmp_path / folder / "a.nii", np.asarray(turned.dataobj), turned.affine)
     model = new_bundle(str(tmp_path), "3d", tmp_path / "model").model
     assert (model.view, model.preprocessing.modalities) == (view, ("CT",))
-    assert build_network(model).chain[0].backbone.fit.multiples[0] == 1
-
-
-def test_the_plan_shrinks_to_the_memory(tmp_path):
-    found = survey(write_dataset(tmp_path, 1, shape=(128, 128, 128), spacing=(1, 1, 1)))
-    large, small = (np.prod(plan(found, memory)["recipes"]["tuned"]["patch"]) for memory in (16, 0.1))
-    assert small < large / 4
+    assert build_network(model).chain[0].backbone.encoder[1][0].conv.stride == (1, 2, 2)
 
 
 def test_names_stay_text_and_a_bundle_is_never_overwritten(dataset, tmp_path):

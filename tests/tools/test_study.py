@@ -18,7 +18,7 @@ from interslice.tools.cli.main import main
 from interslice.tools.study.executors import run_locally
 from interslice.tools.study.job import Job
 from interslice.tools.study.layout import Study
-from interslice.tools.study.spec import GRIDS, read_spec
+from interslice.tools.study.spec import GRIDS, Usual, read_spec
 from tests.helpers import load, read_rows, run, save, weights_of
 
 SHORT = ["--folds", "2", "--epochs", "1", "--epoch_steps", "2"]
@@ -48,8 +48,8 @@ def stamps(folder, pattern="**/*"):
 )
 def test_the_papers_grids(grid, variants, runs):
     spec = read_spec("data", grid, output_dir="out")
-    assert len({variant.name("axial") for variant in spec.variants("axial")}) == variants
-    assert len(spec.trials("axial", range(5))) == runs and len(list(GRIDS.iterdir())) == 12
+    assert len({variant.name(Usual("axial")) for variant in spec.variants(Usual("axial"))}) == variants
+    assert len(spec.trials(Usual("axial"), range(5))) == runs and len(list(GRIDS.iterdir())) == 12
 
 
 def test_a_study_file_keeps_its_paths_as_typed_and_names_what_is_wrong(tmp_path):

@@ -42,7 +42,8 @@ class Bench:
     folder: Path
     device: torch.device
     quick: bool
-    hippocampus: Path | None
+    dataset: Path | None
+    minutes: float  # For each side of the race.
 
     @property
     def precisions(self) -> list[str]:

@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,15 @@ import torch
 from ignite.engine import Events
 from monai import data, engines, inferers, losses, transforms
 from torch import Tensor, nn
+from torch.utils.data import RandomSampler
 
+from interslice.core.errors import InputError
+from interslice.core.hardware import pick_dtype
+from interslice.data.case import Case
 from interslice.model.spec import ModelSpec
-from interslice.networks.blocks import SizeFit
+from interslice.networks.blocks import SizeFit, channels_last
 from interslice.networks.contract import AnyNetwork, Network
+from interslice.networks.kernels import SafeConvolutions
 from interslice.training.recipe import Recipe
 
 BOTH = ("image", "label")
@@ -22,6 +28,25 @@ BOTH = ("image", "label")
 class NoFit(SizeFit):
     def forward(self, x: Tensor) -> Tensor:
         return x
+
+
+class Mixed(nn.Module):
+    """A network in the CPU's best precision. MONAI's engines do this themselves only on a GPU."""
+
+    def __init__(self, network: nn.Module, device: torch.device) -> None:
+        super().__init__()
+        self.network = network
+        self.enabled = device.type == "cpu" and pick_dtype("auto", device) == torch.bfloat16
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=self.enabled), SafeConvolutions():
+            return self.network(channels_last(x) if self.enabled else x).float().contiguous()
+
+
+def check_usable(model: ModelSpec) -> None:
+    values = list(model.classes.values)
+    if model.in_channels > 1 or model.view != "axial" or values != list(range(len(values))):
+        raise InputError("the stock pipelines take axial scans of one modality, with labels numbered 1, 2, 3 and so on")
 
 
 def plain_network(network: AnyNetwork) -> nn.Module:
@@ -95,14 +120,10 @@ class Segmenter:
         self.after({**item, "pred": logits[0].float()})
 
 
-def _sampling(model: ModelSpec, recipe: Recipe) -> list[Any]:
+def _sampling(model: ModelSpec, recipe: Recipe, count: int) -> list[Any]:
     planar, change = model.method != "3d", recipe.augmentation
     size = (*(recipe.slice_patch or ())[:2], model.slices) if planar else recipe.patch
-    count, angle, zoom = (
-        recipe.slice_batch_size if planar else recipe.batch_size,
-        math.radians(change.rotation_degrees),
-        change.zoom[1] - 1,
-    )
+    angle, zoom = math.radians(change.rotation_degrees), change.zoom[1] - 1
     steps = [
         transforms.SpatialPadd(BOTH, size),
         transforms.FgBgToIndicesd("label"),
@@ -138,21 +159,31 @@ def train(
     network: nn.Module,
     model: ModelSpec,
     recipe: Recipe,
-    items: list[dict[str, str]],
+    cases: Sequence[Case],
     device: torch.device,
     seconds: float,
+    *,
+    mixes_cases: bool = False,
 ) -> float:
-    """Trains from a memory cache for `seconds`, on our learning-rate schedule. Returns the steps a second."""
+    """Trains from a memory cache for `seconds`, on our learning-rate schedule. Returns the steps a second.
+
+    Args:
+        mixes_cases: cut each sample of a batch from another case, which is slower and teaches more.
+    """
+    items = [{"image": str(case.images[0]), "label": str(case.labels[0])} for case in cases]
+    batch = recipe.batch_size if model.method == "3d" else recipe.slice_batch_size
+    of_one_case = 1 if mixes_cases else batch
     cached = [*_loading(model, BOTH), transforms.EnsureTyped(BOTH, device=device, track_meta=False)]
     dataset = data.CacheDataset(
-        items, transforms.Compose([*cached, *_sampling(model, recipe)]), copy_cache=False, progress=False
+        items, transforms.Compose([*cached, *_sampling(model, recipe, of_one_case)]), copy_cache=False, progress=False
     )
     data.set_track_meta(False)  # As MONAI's guide to fast training advises.
     optimizer = torch.optim.AdamW(
         network.to(device).parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay
     )
     loss = losses.DiceCELoss(include_background=False, to_onehot_y=True, softmax=True, batch=True)
-    loader = data.DataLoader(dataset, shuffle=True)
+    endless = RandomSampler(dataset, num_samples=batch * 10**6)
+    loader = data.DataLoader(dataset, sampler=endless, batch_size=batch // of_one_case)
     trainer = engines.SupervisedTrainer(
         device, 10**9, loader, network, optimizer, loss, decollate=False, amp=device.type == "cuda"
     )

@@ -9,6 +9,7 @@ import yaml
 
 from interslice.core.errors import validated
 from interslice.model.spec import ModelSpec
+from interslice.networks.registry import METHODS
 from interslice.training.recipes import RECIPES, merged
 
 FOLDER = Path(__file__).parent
@@ -42,6 +43,8 @@ class Blueprint:
 
 def blueprint(name: str, about: dict[str, Any], method: str, **choices: Any) -> Blueprint:
     given = {key: value for key, value in choices.items() if value is not None}
+    if "backbone" in about and method in METHODS:
+        given.setdefault("backbone", METHODS[method].backbone_like(about["backbone"]))
     return Blueprint(f"{name}_{method}", validated(ModelSpec, {**about["model"], "method": method, **given}), about)
 
 

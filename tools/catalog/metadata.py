@@ -19,6 +19,7 @@ REQUIRED = {
     "scipy": "1.17.1",
     "isal": "1.9.1",
     "pydantic": "2.7.0",
+    "psutil": "7.2.2",
     "tensorboard": "2.22.0",
     "tqdm": "4.70.2",
 }

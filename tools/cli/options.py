@@ -35,7 +35,7 @@ def _planning(add: Add) -> None:
     add("--memory_gb", type=float, help="to plan for (default: this machine's)")
     add("--slices", type=int)
     add("--view")
-    add("--backbone", help="unet, segnet, or a class such as monai.networks.nets.SegResNet")
+    add("--backbone", help="lean (the default), unet, segnet, or a class such as monai.networks.nets.SegResNet")
     add("--backbone_args", type=_mapping, help="that class's arguments, as JSON")
     add("--fusion")
 
@@ -110,7 +110,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command("train", "Plan a bundle for a data set, train it and evaluate it.")
     add("dataset", type=Path, help=DATASET_HELP)
     add("--output_dir", type=Path, required=True, help="becomes the bundle")
-    add("--method", help="see `interslice list` (default: multislice)")
+    add("--method", help="see `interslice list` (default: the plan chooses multislice or 3d)")
     add("--fold", help="which to hold out, or all to train on every case (default: the data set's test cases, or 0)")
     add("--init_from", help=f"to fine-tune: {BUNDLE_HELP}")
     add("--seed", type=int)
@@ -121,6 +121,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("dataset", help=f"{DATASET_HELP}, or a catalog name")
     add("--method", required=True, help="see `interslice list`")
     add("--output_dir", type=Path, required=True)
+    add("--max_minutes", type=float, help="of training, to plan for (default: 5)")
+    add("--device", help="to plan for: cpu, or cuda even where there is none (default: this machine's)")
     _planning(add)
 
     add = command("evaluate", "Score a bundle on the cases that it has not seen.")
@@ -176,9 +178,15 @@ def build_parser() -> argparse.ArgumentParser:
     add = command("benchmark", "Measure speed and memory beside stock MONAI.")
     add(
         "--parts",
-        help="training, inference, scoring, streaming, accuracy (the default); interfaces, methods, whole_body; or all",
+        help="training, inference, scoring, streaming, accuracy (the default); interfaces, methods, whole_body, race; "
+        "or all",
     )
-    add("--dataset_dir", type=Path, help="Task04_Hippocampus, for the accuracy part (default: under $INTERSLICE_DATA)")
+    add(
+        "--dataset_dir",
+        type=Path,
+        help="Task04_Hippocampus for accuracy, or any for race (default: that one under $INTERSLICE_DATA)",
+    )
+    add("--max_minutes", type=float, help="for each side of the race (default: 10)")
     add("--output_dir", type=Path, help="for benchmark.json")
     add("--device")
     add("--quick", action="store_true", help="tiny inputs, to check that the benchmark runs")

@@ -1,49 +1,53 @@
-"""From a survey to a model and its patches, by rules that know nothing of any one data set."""
+"""From a survey and a budget to a model and its recipe, by rules that know nothing of any one data set."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import psutil
-import torch
 
-from interslice.core.errors import InputError, refuse_all, validated
+from interslice.core.errors import refuse_all, validated
 from interslice.geometry.views import SLICE_AXIS
 from interslice.io.modalities import modality_kind
-from interslice.networks.backbones.levels import plan_levels, size_fit
 from interslice.transforms.settings import DECLARED_WINDOWS, Preprocessing
 
+from .budget import Budget
+from .sizing import Anatomy, Shapes, Sizing, size_for
 from .survey import THICK, Survey
 
-WIDTH = 16
-# Voxels in a batch. On a CPU, many small steps learn more in a given time; a GPU runs a large batch in the same time.
-BATCH_VOXELS = {"cpu": 1 << 17, "cuda": 1 << 20}
-TOLERANCE = 0.25  # About what the zoom augmentation covers anyway.
-MARGIN = 1.25  # A patch is this much wider than the structures, where it can be.
-
-
-def memory_at_hand() -> tuple[str, float]:
-    if torch.cuda.is_available():
-        return "cuda", torch.cuda.get_device_properties(0).total_memory / 1e9
-    return "cpu", psutil.virtual_memory().total / 1e9
+# An axis that is this near the spacing is left as it is. The zoom augmentation covers the larger share.
+TOLERANCE, TOLERANCE_IF_COARSENED = 0.25, 0.05
+# What `tuned` changes for the planner's many small samples.
+TUNING = {
+    "learning_rate": 0.007,
+    "cross_entropy_weight": 0.4,
+    "foreground": 0.8,
+    "tissue": 0.95,
+    "augmentation": {"in_plane": True, "fade": 0.3},
+}
 
 
 def _times(values: Any) -> str:
     return " × ".join(f"{value:g}" for value in values)
 
 
-def _spacing(found: Survey, reasons: list[str]) -> np.ndarray:
-    spacing, reason = found.spacing.copy(), "the median"
-    if spacing.max() >= 3 * spacing.min():
-        thick = spacing.argmax()
-        spacing[thick] = np.percentile(found.over_cases("spacing")[:, thick], 10, method="nearest")
-        reason += ", but the 10th percentile across the thick slices, so that few scans lose any"
-    spacing = np.array([float(f"{length:.4g}") for length in spacing])
-    reasons.append(
-        f"Spacing {_times(spacing)} mm: {reason}. An axis within {TOLERANCE:.0%} of it is not resampled, because "
-        "that would blur small structures' labels."
+def _anatomy(found: Survey) -> Anatomy:
+    spacings, spacing = found.over_cases("spacing"), found.spacing.copy()
+    if spacing.max() >= 3 * spacing.min():  # So that few scans lose any of their thick slices.
+        spacing[spacing.argmax()] = np.percentile(spacings[:, spacing.argmax()], 10, method="nearest")
+    thicknesses = defaultdict(list)
+    for facts in found.facts.values():
+        for name, features in facts.features.items():
+            thicknesses[name].append(features.thickness * facts.spacing)
+    typical = np.array([np.median(of_cases, axis=0) for of_cases in thicknesses.values()] or [spacing])
+    return Anatomy(
+        spacing,
+        scan=np.median(found.over_cases("shape") * spacings, axis=0),
+        extent=np.percentile(found.over_cases("foreground_mm"), 90, axis=0),
+        thickness=1 / (1 / typical).mean(axis=0),
+        slice_axis=SLICE_AXIS[found.view],
+        classes=len(found.classes.values),
     )
-    return spacing
 
 
 def _windows(found: Survey, reasons: list[str]) -> dict[int, dict[str, float]]:
@@ -68,50 +72,62 @@ def _windows(found: Survey, reasons: list[str]) -> dict[int, dict[str, float]]:
     return windows
 
 
-def _fit_patch(wanted: np.ndarray, spacing: np.ndarray, voxels: float) -> tuple[np.ndarray, int]:
-    """Shrink the side that is longest in millimetres until the patch fits. Gives the patch and the network's depth."""
-    patch = wanted.astype(float)
-    while patch.prod() > voxels:
-        patch[(patch * spacing * (patch > 4)).argmax()] *= 0.95
-    levels = int(np.clip(math.log2(patch.max() / 7) + 1, 3, 5))
-    multiples = np.array(size_fit(plan_levels(levels, spacing.tolist())).multiples)
-    return (np.maximum(np.round(patch / multiples), 1) * multiples).astype(int), levels
+def _spacing_reason(sizing: Sizing, tolerance: float) -> str:
+    found = sizing.anatomy
+    why = "the scans' own, which is their median, or the 10th percentile across thick slices"
+    if tolerance == TOLERANCE_IF_COARSENED:
+        why = (
+            f"coarser than the scans' {_times(found.spacing.round(2))}, because in this budget a wide field of view "
+            f"gains more than detail, and the structures are about {found.in_plane(found.thickness):.0f} mm thick"
+        )
+    return f"Spacing {_times(sizing.spacing)} mm: {why}. An axis within {tolerance:.0%} of it is not resampled."
 
 
-def plan(found: Survey, memory_gb: float | None = None) -> dict[str, Any]:
-    """An entry like the catalog's, with `reasons` for each choice. It is the same for every method."""
+def _size_reasons(sizing: Sizing) -> list[str]:
+    found, flat, solid = sizing.anatomy, sizing.slices, sizing.volumes
+    plane, thickness = np.delete(flat.patch, found.slice_axis), (found.thickness / sizing.spacing).round(1)
+    millimetres = (plane * np.delete(sizing.spacing, found.slice_axis), solid.patch * sizing.spacing)
+    flat_mm, solid_mm = (_times(sides.round()) for sides in millimetres)
+    return [
+        f"Stem of the lean backbone: cells of {_times(sizing.cell)} voxels. It strides only where the structures, "
+        f"{_times(thickness)} voxels thick, are thick or far apart.",
+        f"Patch {_times(plane)} ({flat_mm} mm) for slice methods, and {_times(solid.patch)} ({solid_mm} mm) for 3D "
+        f"ones: as much of the structures ({_times(found.extent.round())} mm) as leaves thousands of steps.",
+        f"Widths {', '.join(map(str, flat.widths))} in 2D, and {', '.join(map(str, solid.widths))} in 3D: one for each "
+        "level, down to one that is only a few cells across.",
+        f"Batch of {flat.batch} slices or {solid.batch} patches, which takes under {sizing.memory_gb + 0.05:.1f} GB.",
+    ]
+
+
+def _unet_levels(shapes: Shapes) -> int:
+    return int(np.clip(math.log2(max(shapes.patch) / 7) + 1, 3, 5))
+
+
+def plan(found: Survey, budget: Budget) -> dict[str, Any]:
+    """An entry like the catalog's, with `reasons` for each choice.
+
+    Slice methods and patch methods each get a network and samples of their own. All share one spacing, so that a
+    study needs one cache, and any of its models can join an ensemble.
+    """
     refuse_all(found.problems)
     found = found.for_planning()
-    device, detected = memory_at_hand()
-    memory_gb = detected if memory_gb is None else memory_gb
-    # Activations and their gradients for the most demanding method, and the loss's copies of the logits.
-    voxels = min(BATCH_VOXELS[device], 0.5e9 * memory_gb / (200 * WIDTH + 40 * len(found.classes.values)))
-    if voxels < 2 * 16**3:
-        raise InputError(f"memory_gb: {memory_gb:g} GB is too little to train in")
-
-    reasons: list[str] = []
-    spacing, axis = _spacing(found, reasons), SLICE_AXIS[found.view]
-    thick = spacing.max() >= THICK * spacing.min()
-    reasons.append(
-        f"View {found.view}: {'across the thick slices' if thick else 'the plane with the squarest pixels'}."
-    )
-    windows = _windows(found, reasons)
-
-    shape = np.median(found.over_cases("shape") * found.over_cases("spacing"), axis=0) / spacing
-    structures = np.percentile(found.over_cases("foreground_mm"), 90, axis=0) / spacing
-    wanted = np.minimum(shape, np.maximum(MARGIN * structures, 48 * spacing.min() / spacing))
-    plane, levels_2d = _fit_patch(np.delete(wanted, axis), np.ones(2), voxels / 4)
-    slice_patch = np.insert(plane, axis, min(plane.max(), max(8, wanted[axis])))
-    slices = np.clip(voxels / 2 // plane.prod(), 4, 32)
-    patch, levels_3d = _fit_patch(wanted, spacing, voxels / 2)
-    where = f"{memory_gb:.3g} GB on the {'GPU' if device == 'cuda' else 'CPU'}"
-    reasons += [
-        f"Patch {_times(plane)} for slice methods and {_times(patch)} for 3D ones: as much of the structures "
-        f"({_times(structures.round())} voxels) as a batch holds.",
-        f"Batch of {slices:.0f} slices or 2 patches: quick steps that fit in {where}.",
-        f"Depth of {levels_2d} levels in 2D and {levels_3d} in 3D: the deepest is still about 8 voxels wide"
-        + (", and the thick axis is pooled only once the voxels are near isotropic." if thick else "."),
+    sizing = size_for(_anatomy(found), budget)
+    flat, solid, own_spacing = sizing.slices, sizing.volumes, sizing.anatomy.spacing
+    tolerance = TOLERANCE if np.allclose(sizing.spacing, own_spacing, rtol=0.01) else TOLERANCE_IF_COARSENED
+    thick = own_spacing.max() >= THICK * own_spacing.min()
+    reasons = [
+        f"Planned for {budget}. A longer budget or a quicker device gets finer voxels and a larger network.",
+        _spacing_reason(sizing, tolerance),
+        f"View {found.view}: {'across the thick slices' if thick else 'the plane with the squarest pixels'}.",
     ]
+    windows = _windows(found, reasons)
+    reasons += _size_reasons(sizing)
+    method, why = (
+        ("3d", "one patch holds much of a scan, and the voxels are near isotropic")
+        if sizing.sees_much_in_3d
+        else ("multislice", "slices learn faster where scans are large or their slices thick")
+    )
+    reasons.append(f"Method, where none is named: {method}, because {why}.")
     labels = found.classes.labels
     pairs = "; ".join(f"{labels[left]} with {labels[right]}" for left, right in found.classes.flip_pairs)
     reasons.append(
@@ -120,23 +136,32 @@ def plan(found: Survey, memory_gb: float | None = None) -> dict[str, Any]:
 
     preprocessing = {
         "modalities": found.modalities,
-        "spacing": spacing.tolist(),
-        "tolerance": TOLERANCE,
+        "spacing": sizing.spacing.tolist(),
+        "tolerance": tolerance,
         "windows": windows,
     }
-    sizes = {"patch": patch.tolist(), "slice_patch": slice_patch.tolist(), "slice_batch_size": int(slices)}
+    samples = {
+        "patch": solid.patch,
+        "batch_size": solid.batch,
+        "slice_patch": flat.patch,
+        "slice_batch_size": flat.batch,
+    }
     return {
         "title": f"Segmentation of {len(labels)} structure(s) in {' and '.join(dict.fromkeys(found.modalities))}",
         "recipe": "tuned",
         "terms": found.manifest.terms,
+        "backbone": "lean",
+        "method": method,
         "model": {
             "view": found.view,
-            "size_2d": {"width": WIDTH, "levels": levels_2d},
-            "size_3d": {"width": WIDTH, "levels": levels_3d, "up": "transposed"},
+            "lean_2d": {"widths": flat.widths, "cell": sizing.cell.tolist()},
+            "lean_3d": {"widths": solid.widths, "cell": sizing.cell.tolist()},
+            "size_2d": {"levels": _unet_levels(flat)},
+            "size_3d": {"levels": _unet_levels(solid), "up": "transposed"},
             "anisotropic": True,
             "preprocessing": validated(Preprocessing, preprocessing).as_declared(found.modalities).plain(),
             "classes": found.classes.plain(),
         },
-        "recipes": {"tuned": sizes},
+        "recipes": {"tuned": TUNING | samples},
         "reasons": reasons,
     }

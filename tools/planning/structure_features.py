@@ -1,4 +1,4 @@
-"""Vu et al.'s description of a structure: its depth, size and displacement from slice to slice."""
+"""A structure's thickness, and Vu et al.'s description of it: depth, size and displacement from slice to slice."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,13 @@ from scipy import ndimage
 
 
 class Features(NamedTuple):
-    """Depth and displacement have a value for each axis that could be the slice axis."""
+    """The last three have a value for each axis."""
 
     voxels: int
     size: float  # The share of the volume.
     depth: list[float]  # The mean number of slices that a connected component spans.
     displacement: list[float | None]  # The mean move of the centroid between consecutive slices, in pixels.
+    thickness: np.ndarray  # The mean length of a straight run of its voxels.
 
 
 def measure(mask: np.ndarray, volume_voxels: int) -> Features:
@@ -20,8 +21,9 @@ def measure(mask: np.ndarray, volume_voxels: int) -> Features:
     components, _ = ndimage.label(mask, np.ones((3, 3, 3)))
     spans = [[side.stop - side.start for side in box] for box in ndimage.find_objects(components)]
     moves = [_displacement(np.moveaxis(mask, axis, 0)) for axis in range(3)]
+    runs = [np.count_nonzero(np.diff(mask, axis=axis, prepend=False, append=False)) / 2 for axis in range(3)]
     voxels = int(np.count_nonzero(mask))
-    return Features(voxels, voxels / volume_voxels, np.mean(spans, axis=0).tolist(), moves)
+    return Features(voxels, voxels / volume_voxels, np.mean(spans, axis=0).tolist(), moves, voxels / np.array(runs))
 
 
 def _displacement(slices: np.ndarray) -> float | None:

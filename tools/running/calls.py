@@ -11,6 +11,7 @@ from interslice.bundle.text import as_path, escaped
 from interslice.bundle.trust import check_network
 from interslice.core.errors import InputError, log, some
 from interslice.core.files import hash_values, read_json, write_json
+from interslice.core.hardware import pick_device
 from interslice.metrics.tables import Scores
 from interslice.model.spec import ModelSpec
 from interslice.model.weights import find_bundle, read_trained
@@ -19,9 +20,9 @@ from interslice.training.starting_point import fit_to_source
 from ..catalog import Blueprint
 from ..catalog.configs import MODEL_CHOICES
 from ..catalog.render import write_bundle
+from ..planning.budget import USUAL_MINUTES, Budget, budget_for
 from ..planning.new import plan_bundle
 
-USUAL_METHOD, USUAL_MINUTES = "multislice", 5.0
 PLANNED_WITH = "planned_with.json"
 
 
@@ -61,7 +62,7 @@ def _like(bundle: Blueprint, source: ModelSpec) -> Blueprint:
 
 
 def _ensure_bundle(
-    dataset: Path, folder: Path, start: Path | None, planning: dict[str, Any], choices: dict[str, Any]
+    dataset: Path, folder: Path, start: Path | None, budget: Budget, planning: dict[str, Any], choices: dict[str, Any]
 ) -> None:
     """Plans a bundle, unless the folder holds one. That one must then have been planned with the same options."""
     stamp, key = folder / "configs" / PLANNED_WITH, {name: hash_values(value) for name, value in planning.items()}
@@ -73,18 +74,25 @@ def _ensure_bundle(
             raise InputError(
                 f"{some(other)}: {folder} holds a bundle that was planned otherwise; choose another output_dir"
             )
+        if stored.get("minutes", budget.minutes) != budget.minutes:
+            log.info(
+                "%s keeps its plan, which is for %g minute(s). A new output_dir gets a plan for this budget",
+                folder,
+                stored["minutes"],
+            )
         return
     source = read_trained(start).record.model if start else None
     if source and start:
         if "backbone" not in choices:  # Naming a class is the user's word that it may be imported.
             check_network(source, start)
         choices = {name: getattr(source, name) for name in MODEL_CHOICES} | choices
-    options: dict[str, Any] = {"method": source.method if source else USUAL_METHOD} | planning | choices
-    bundle = plan_bundle(str(dataset.absolute()), name=folder.resolve().name, **options)
+    options: dict[str, Any] = {"method": source.method if source else None} | planning | choices
+    options.pop("memory_gb", None)  # The budget holds it.
+    bundle = plan_bundle(str(dataset.absolute()), name=folder.resolve().name, budget=budget, **options)
     bundle = _like(bundle, source) if source else bundle
     log.info("\n".join(bundle.about["reasons"]))
     write_bundle(bundle, folder)
-    write_json(stamp, key)
+    write_json(stamp, key | {"minutes": budget.minutes})
 
 
 def train(
@@ -117,8 +125,8 @@ def train(
     Args:
         dataset: a folder in any accepted layout, or a CSV list.
         output_dir: becomes the bundle. If it already is one, that is trained.
-        method: by default `multislice`, or that of `init_from`.
-        max_minutes: of training. By default five, unless `epochs` is given or the bundle sets a budget.
+        method: by default that of `init_from`, or else the plan chooses `multislice` or `3d`.
+        max_minutes: of training, which the plan is made for. By default five, unless `epochs` is given or the bundle sets a budget.
         epochs: a budget in steps instead, with `epoch_steps` in each.
         fold: which to hold out, or `all` to train on every case. By default the data set's test cases, or fold 0.
         folds: how many there are.
@@ -139,7 +147,9 @@ def train(
     data, folder, start = Path(dataset), Path(output_dir), find_bundle(init_from) if init_from else None
     choices = _given(slices=slices, view=view, backbone=backbone, backbone_args=backbone_args, fusion=fusion)
     planning = _given(method=method, structures=structures, aliases=as_path(aliases), memory_gb=memory_gb)
-    _ensure_bundle(data, folder, start, planning, choices)
+    pick_device(device)  # Unlike `new`, this trains here, so the device must exist.
+    budget = budget_for(max_minutes, epochs, epoch_steps, device=device, precision=precision, memory_gb=memory_gb)
+    _ensure_bundle(data, folder, start, budget, planning, choices)
     running = _given(dataset_dir=data, device=device, precision=precision)
     run = _given(max_minutes=max_minutes, epochs=epochs, epoch_steps=epoch_steps, seed=seed, init_from=start)
     run |= (

@@ -32,6 +32,7 @@ def ensemble(bundles: Sequence[str | Path], output_dir: Path) -> None:
             scans=TrainingScans.of(looks) if len(looks) == len(models) else None,
             mirror_trained=all(model.mirror_trained for model in models),
             keep_largest=sorted(set.intersection(*(set(model.keep_largest) for model in models))),
+            drop_specks=sorted(set.intersection(*(set(model.drop_specks) for model in models))),
         )
         .replace(method="ensemble", members=models)
     )

@@ -23,8 +23,8 @@ from .spec import Spec, read_spec
 def _store(study: Study) -> None:
     runs = [
         {
-            "run": trial.name(study.view),
-            "variant": trial.variant.name(study.view),
+            "run": trial.name(study.usual),
+            "variant": trial.variant.name(study.usual),
             "key": study.jobs[trial].key,
             **trial.variant.plain(),
         }

@@ -13,25 +13,26 @@ from interslice.data.case import for_each_case
 from interslice.data.manifest import Manifest
 from interslice.data.reading import read_manifest
 from interslice.data.splits import Dealt, Split, set_aside
-from interslice.geometry.views import View
 from interslice.model.identity import identity
 from interslice.model.spec import ModelSpec
 from interslice.structures.names import read_aliases
 
 from ..catalog import blueprint, datasets
+from ..planning.budget import budget_for
 from ..planning.planner import plan
 from ..planning.survey import survey
 from .job import STUDY_FORMAT, Job
-from .spec import Spec, Trial
+from .spec import Spec, Trial, Usual
 
 
 def _describe_data(spec: Spec, manifest: Manifest, model: ModelSpec | None) -> dict[str, Any]:
     """The plan that all runs share, and what the report says of the data. It reads every scan, so it is stored."""
+    budget = budget_for(**spec.budget, **spec.hardware, precision=spec.precision)
     known, aliases = model.classes if model and not manifest.labels else None, read_aliases(spec.aliases)
     found = survey(manifest, spec.structures, aliases, known)
     refuse_all(found.problems)
     found = found.for_planning()
-    about = datasets()[spec.catalog] if spec.catalog else plan(found)
+    about = datasets()[spec.catalog] if spec.catalog else plan(found, budget)
     if known and aliases:
         about = about | {"model": about["model"] | {"classes": found.classes.plain()}}
     by_size = sorted(found.facts.items(), key=lambda item: math.prod(item[1].shape))
@@ -81,7 +82,9 @@ class Study:
         if stored:
             check_format(stored["format"], STUDY_FORMAT, folder / "study.json")
             if stored["data_key"] == key:
-                return cls(spec, source, folder, manifest, key, stored["data"], scans, stored)
+                # Another budget repeats every run anyway. With the same one, the plan stays, on any machine.
+                data = stored["data"] if stored["budget"] == spec.budget else _describe_data(spec, manifest, model)
+                return cls(spec, source, folder, manifest, key, data, scans, stored)
             is_same_place = Path(stored.get("source") or stored["spec"]["dataset"]).resolve() == source.resolve()
             if not is_same_place and 2 * len(set(scans) & set(stored.get("scans", ()))) <= len(stored.get("scans", ())):
                 raise InputError(
@@ -91,8 +94,9 @@ class Study:
         return cls(spec, source, folder, manifest, key, _describe_data(spec, manifest, model), scans, stored)
 
     @property
-    def view(self) -> View:
-        return self.data["about"]["model"].get("view", "axial")
+    def usual(self) -> Usual:
+        about = self.data["about"]
+        return Usual(about["model"].get("view", "axial"), about.get("backbone", "unet"))
 
     def split(self, trial: Trial) -> Split:
         values = {"folds": self.spec.folds, "fold": trial.fold, "patient_pattern": self.spec.patient_pattern}
@@ -108,7 +112,7 @@ class Study:
 
     @cached_property
     def trials(self) -> list[Trial]:
-        return self.spec.trials(self.view, Split(folds=self.spec.folds).fold_numbers(self.manifest))
+        return self.spec.trials(self.usual, Split(folds=self.spec.folds).fold_numbers(self.manifest))
 
     @cached_property
     def patients(self) -> dict[str, int]:
@@ -133,12 +137,12 @@ class Study:
             choices = variant.model_dump(include={"slices", "backbone", "view", "fusion"})
             choices["backbone_args"] = self.spec.backbone_args.get(variant.backbone)
             bundle = blueprint("", self.data["about"], variant.method, **choices)
-            bundle = replace(bundle, name=variant.name(self.view), defaults=escaped(settings))
+            bundle = replace(bundle, name=variant.name(self.usual), defaults=escaped(settings))
             key = hash_values(
                 self.data_key, cases_of[split], identity(bundle.model), bundle.recipes[self.spec.recipe], settings
             )
             views = tuple(jobs[view] for view in trial.views)
-            folder = self.folder / "runs" / trial.name(self.view)
+            folder = self.folder / "runs" / trial.name(self.usual)
             jobs[trial] = Job(
                 folder,
                 key,

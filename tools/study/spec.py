@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import yaml
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -24,6 +24,13 @@ EPOCH_STEPS = 100
 MAX_RUNS = 10_000
 
 
+class Usual(NamedTuple):
+    """What a variant has unless the study says otherwise. Its name leaves these out."""
+
+    view: View
+    backbone: str = "unet"
+
+
 class Variant(Settings):
     """One row of the comparison."""
 
@@ -36,14 +43,14 @@ class Variant(Settings):
     sampling: str
     train_patients: int | None
 
-    def name(self, usual_view: str) -> str:
+    def name(self, usual: Usual) -> str:
         """The method, and whatever is not usual for it."""
         allowed = METHODS[self.method]
         parts = [
             self.method,
             len(allowed.slices) > 1 and f"d{self.slices}",
-            self.backbone != "unet" and self.backbone.removeprefix(MONAI_NETS),
-            self.view != usual_view and self.view,
+            self.backbone != allowed.backbone_like(usual.backbone) and self.backbone.removeprefix(MONAI_NETS),
+            self.view != usual.view and self.view,
             self.fusion,
             self.loss != "dice_ce" and f"{self.loss}-loss",
             self.sampling != "dense" and self.sampling,
@@ -51,8 +58,8 @@ class Variant(Settings):
         ]
         return "_".join(str(part) for part in parts if part)
 
-    def plain_2d(self, view: View, backbone: str = "unet") -> "Variant":
-        return self.replace(method="2d", slices=1, backbone=backbone, view=view, fusion=None, sampling="dense")
+    def plain_2d(self, view: View) -> "Variant":
+        return self.replace(method="2d", slices=1, view=view, fusion=None, sampling="dense")
 
 
 class Trial(Settings):
@@ -63,9 +70,9 @@ class Trial(Settings):
     seed: int
     subset: int
 
-    def name(self, usual_view: str) -> str:
+    def name(self, usual: Usual) -> str:
         subset = f"_subset{self.subset}" if self.subset else ""
-        return f"{self.variant.name(usual_view)}_fold{self.fold}_seed{self.seed}{subset}"
+        return f"{self.variant.name(usual)}_fold{self.fold}_seed{self.seed}{subset}"
 
     @property
     def views(self) -> list["Trial"]:
@@ -144,30 +151,41 @@ class Spec(Settings):
         steps = self.epoch_steps or (EPOCH_STEPS if self.epochs and self.recipe == "tuned" else None)
         return {"max_minutes": self.max_minutes, "epochs": self.epochs, "epoch_steps": steps}
 
-    def variants(self, usual_view: View) -> list[Variant]:
+    @property
+    def hardware(self) -> dict[str, Any]:
+        """What the study says of the machine that trains, as the planner takes it. On Slurm, that is not this one."""
+        device, cores = self.device and self.device.split(",")[0].strip(), None
+        if self.executor == "slurm":
+            wants_gpu = any(
+                str(value) != "0" and "gpu" in f"{name} {value}".lower() for name, value in self.slurm.items()
+            )
+            device = device if device not in (None, "auto") else "cuda" if wants_gpu else "cpu"
+            cores = int(given) if (given := str(self.slurm.get("cpus_per_task"))).isdecimal() else 1
+        return {"device": device, "cores": cores}
+
+    def variants(self, usual: Usual) -> list[Variant]:
         found = []
         for method in self.methods:
             wanted: dict[str, Any] = {"slices": self.slices, "backbone": self.backbones, "fusion": self.fusions}
             slices, backbones, fusions = (
-                [value for value in given if METHODS[method].allows(name, value)] or getattr(METHODS[method], name)[:1]
-                for name, given in wanted.items()
+                [value for value in given if METHODS[method].allows(name, value)] for name, given in wanted.items()
             )
             axes: dict[str, Any] = {
                 "train_patients": [None if size == "all" else size for size in self.train_patients],
                 "loss": self.losses,
-                "backbone": backbones,
-                "view": (method not in NO_VIEW and self.views) or [usual_view],
-                "slices": slices,
-                "fusion": fusions,
+                "backbone": backbones or [METHODS[method].backbone_like(usual.backbone)],
+                "view": (method not in NO_VIEW and self.views) or [usual.view],
+                "slices": slices or METHODS[method].slices[:1],
+                "fusion": fusions or METHODS[method].fusion[:1],
                 "sampling": self.samplings if method == "multislice" else ["dense"],
             }
             crossed = itertools.product(*axes.values())
             found += [Variant(method=method, **dict(zip(axes, values, strict=True))) for values in crossed]
         return list(dict.fromkeys(found))
 
-    def trials(self, usual_view: View, all_folds: Sequence[int]) -> list[Trial]:
+    def trials(self, usual: Usual, all_folds: Sequence[int]) -> list[Trial]:
         """Fold by fold, so that a study stopped early has compared everything on something."""
-        variants, folds = self.variants(usual_view), self.run_folds or all_folds
+        variants, folds = self.variants(usual), self.run_folds or all_folds
         if set(folds) - set(all_folds):
             raise InputError(f"run_folds: the folds are {some(all_folds)}")
         if len(variants) * len(folds) * len(self.seeds) * self.subsets > MAX_RUNS:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from ..blocks import TRANSPOSED, Unit, max_pool, repeat_voxels, units
 from ..kernels import is_channels_last, joined_convolution, norm_and_relu
 from ..settings import UNetSize
-from .levels import plan_levels, size_fit
+from .encoder_decoder import EncoderDecoder
+from .levels import plan_levels
 
 
 class Up(nn.Module):
@@ -31,33 +32,18 @@ class Up(nn.Module):
         return self.block(torch.cat([self.up(x), skip], dim=1))
 
 
-class UNet(nn.Module):
+class UNet(EncoderDecoder):
     """U-Net (Ronneberger et al., 2015) in as many dimensions as `spacing` has entries."""
 
     def __init__(self, in_channels: int, size: UNetSize, spacing: Sequence[float] = (1, 1)) -> None:
-        super().__init__()
         levels = plan_levels(size.levels, spacing)
         widths = [size.width * 2**depth for depth in range(size.levels)]
-        self.fit = size_fit(levels)
-        self.encoder = nn.ModuleList(
+        encoder = (
             nn.Sequential(max_pool(level.stride), units([before, width, width], level.kernel))
             for level, before, width in zip(levels, [in_channels, *widths], widths, strict=False)
         )
-        self.decoder = nn.ModuleList(
+        decoder = (
             Up(widths[depth], size.up, levels[depth + 1].stride, levels[depth].kernel)
             for depth in reversed(range(size.levels - 1))
         )
-
-    def forward(self, image: Tensor) -> Tensor:
-        x = self.fit(image)
-        skips: list[Tensor] = []
-        for level in self.encoder:
-            x = level(x)
-            skips.append(x)
-        return self.fit.crop(self.decode(skips), image)
-
-    def decode(self, skips: list[Tensor]) -> Tensor:
-        x = skips.pop()
-        for level in self.decoder:
-            x = level(x, skips.pop())
-        return x
+        super().__init__(widths, levels, encoder, decoder, nn.Identity())

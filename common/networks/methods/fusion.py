@@ -1,15 +1,17 @@
 """`fusion_encoder` (after D-UNet) and `fusion_output` (after H-DenseUNet): 2D and 3D features in one network."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
-from ..backbones.unet import UNet
+from ..backbones import choosing
 from ..blocks import Fuse, Unit, channels_last, head, max_pool, pointwise, units
 from ..contract import Network, Step, repeat_ends
-from ..registry import register_method
-from ..settings import NetworkSpec, UNetSize
+from ..registry import WITH_SKIPS, register_method
+from ..settings import NetworkSpec
 from .slicewise import EachSlice
-from .volumetric import patch_network, slab_spacing
+from .volumetric import patch_network
 
 CUBE = (3, 3, 3)
 SLICE_LOSS_WEIGHT = 0.5
@@ -18,9 +20,9 @@ SLICE_LOSS_WEIGHT = 0.5
 class FusedLevel(nn.Module):
     """One level of the 3D path, and the transform that turns its output into 2D features."""
 
-    def __init__(self, width: int, slices: int, fusion: str | None) -> None:
+    def __init__(self, before: int, width: int, slices: int, fusion: str | None) -> None:
         super().__init__()
-        self.path = nn.Sequential(max_pool((1, 2, 2)), units([width // 2, width, width], CUBE))
+        self.path = nn.Sequential(max_pool((1, 2, 2)), units([before, width, width], CUBE))
         self.squeeze = pointwise(3, width, 1)
         self.expand = nn.Conv2d(slices, width, 3, padding=1)
         self.fuse = Fuse(width, fusion)
@@ -36,15 +38,18 @@ class EncoderFusion(nn.Module):
 
     def __init__(self, settings: NetworkSpec) -> None:
         super().__init__()
-        width, self.slices = settings.size_2d.width, settings.slices
-        self.unet = UNet(settings.in_channels * self.slices, settings.size_2d)
-        self.stem = units([settings.in_channels, width, width], CUBE)
-        self.first, self.second = (FusedLevel(width * scale, self.slices, settings.fusion) for scale in (2, 4))
-        self.head = head(2, width, settings.out_channels)
+        self.slices = settings.slices
+        self.unet = choosing.features(settings, settings.in_channels * self.slices, dims=2)
+        widths = self.unet.widths[:3]
+        self.to_cells = max_pool([1, *self.unet.cell])
+        self.stem = units([settings.in_channels, widths[0], widths[0]], CUBE)
+        self.first, self.second = (FusedLevel(*pair, self.slices, settings.fusion) for pair in pairwise(widths))
+        self.head = head(2, settings.size_2d.width, settings.out_channels)
 
     def forward(self, stacks: Tensor) -> Tensor:
         x = self.unet.fit(stacks)
-        volume = self.stem(channels_last(x.reshape(x.size(0), -1, self.slices, x.size(2), x.size(3))))
+        volume = x.reshape(x.size(0), -1, self.slices, x.size(2), x.size(3))
+        volume = self.stem(channels_last(self.to_cells(volume)))
         skips: list[Tensor] = []
         for depth, level in enumerate(self.unet.encoder):
             x = level(x)
@@ -62,10 +67,10 @@ class OutputFusion(Step):
     def __init__(self, settings: NetworkSpec) -> None:
         super().__init__()
         width, classes = settings.size_2d.width, settings.out_channels
-        self.planar = EachSlice(UNet(settings.in_channels * settings.slices, settings.size_2d), settings.slices)
+        planar = choosing.features(settings, settings.in_channels * settings.slices, dims=2)
+        self.planar = EachSlice(planar, settings.slices)
         self.planar_head = head(3, width, classes)
-        size = UNetSize(width=width, levels=settings.size_3d.levels, up=settings.size_3d.up)
-        self.volume = UNet(settings.in_channels + classes, size, slab_spacing(settings))
+        self.volume = choosing.features(settings, settings.in_channels + classes, dims=3)
         self.fuse = Fuse(width, settings.fusion)
         self.head = nn.Sequential(Unit(width, width, CUBE), head(3, width, classes))
 
@@ -89,6 +94,7 @@ class OutputFusion(Step):
     "A 3D path over three slices joins the 2D encoder, after D-UNet.",
     slices=(3,),
     fusion=("add", "se"),
+    backbones=WITH_SKIPS,
     papers=("zhang",),
 )
 def fusion_encoder(settings: NetworkSpec) -> Network:
@@ -101,6 +107,7 @@ def fusion_encoder(settings: NetworkSpec) -> Network:
     "A 2D prediction guides a 3D network, and their features are fused, after H-DenseUNet.",
     slices=(3,),
     fusion=("add", "se"),
+    backbones=WITH_SKIPS,
     papers=("zhang",),
 )
 def fusion_output(settings: NetworkSpec) -> Network:

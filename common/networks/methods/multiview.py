@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ...geometry.views import SLICE_AXIS
 from ..contract import Composite
-from ..registry import register_method
+from ..registry import WITH_SKIPS, register_method
 from ..settings import NetworkSpec, UNetSize
 from .slicewise import multislice
 from .volumetric import WholePatch, patch_network
@@ -55,7 +55,7 @@ class VolumetricFusion(Composite):
 
 def _views(settings: NetworkSpec) -> list[nn.Module]:
     """In the order of `SLICE_AXIS`, so member `i` slices across axis `i`."""
-    return [multislice(settings.for_method("2d", view=view)) for view in SLICE_AXIS]
+    return [multislice(settings.for_method("2d", view=view, backbone=settings.backbone)) for view in SLICE_AXIS]
 
 
 @register_method(
@@ -63,6 +63,7 @@ def _views(settings: NetworkSpec) -> list[nn.Module]:
     "Multi-view vote",
     "Axial, coronal and sagittal 2D networks vote, by weight or by majority.",
     fusion=("weighted", "majority"),
+    backbones=WITH_SKIPS,
     papers=("zhang",),
 )
 def multiview(settings: NetworkSpec) -> Composite:
@@ -76,6 +77,7 @@ def multiview(settings: NetworkSpec) -> Composite:
     "vfn",
     "Volumetric Fusion Net",
     "A shallow 3D network, after Xia et al., fuses the three views' predictions.",
+    backbones=WITH_SKIPS,
     papers=("zhang",),
 )
 def vfn(settings: NetworkSpec) -> Composite:

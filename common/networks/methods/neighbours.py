@@ -7,10 +7,10 @@ SAU-Net and Ψ-Net.
 import torch
 from torch import Tensor, nn
 
-from ..backbones.unet import UNet
+from ..backbones import choosing
 from ..blocks import head, pointwise
 from ..contract import Network, Step, as_images, as_slab
-from ..registry import register_method
+from ..registry import WITH_SKIPS, register_method
 from ..settings import NetworkSpec
 from .slicewise import EachSlice
 
@@ -96,6 +96,7 @@ MIXERS = {"att_shape": ShapeAttention, "att_border": BorderAttention, "convlstm"
     "Shape attention",
     "Each neighbour's features gate the slice's own. The equations are ours, after SAU-Net.",
     slices=(3,),
+    backbones=WITH_SKIPS,
     papers=("zhang",),
 )
 @register_method(
@@ -103,6 +104,7 @@ MIXERS = {"att_shape": ShapeAttention, "att_border": BorderAttention, "convlstm"
     "Border attention",
     "Differences between slices gate the features. The equations are ours, after Ψ-Net.",
     slices=(3,),
+    backbones=WITH_SKIPS,
     papers=("zhang",),
 )
 @register_method(
@@ -110,9 +112,10 @@ MIXERS = {"att_shape": ShapeAttention, "att_border": BorderAttention, "convlstm"
     "Bidirectional ConvLSTM",
     "A convolutional LSTM, after Chen et al., reads 2D features from both neighbours.",
     slices=(3,),
+    backbones=WITH_SKIPS,
     papers=("zhang",),
 )
 def with_neighbours(settings: NetworkSpec) -> Network:
-    features = EachSlice(UNet(settings.in_channels, settings.size_2d))
+    features = EachSlice(choosing.features(settings, settings.in_channels, dims=2))
     mixer = MIXERS[settings.method](settings.size_2d.width, settings.out_channels)
     return Network([features, mixer], slice_axis=settings.slice_axis)

@@ -45,7 +45,7 @@ class TransitionLayer(Step):
 
 
 def _segmenter(settings: NetworkSpec, in_channels: int) -> nn.Module:
-    return nn.Sequential(*backbone_and_head(settings, in_channels, settings.size_2d))
+    return nn.Sequential(*backbone_and_head(settings, in_channels, dims=2))
 
 
 @register_method("2d", "2D", "A 2D network segments each slice alone.", any_backbone=True, papers=("vu", "zhang"))

@@ -3,21 +3,15 @@
 from torch import Tensor
 
 from ..backbones.choosing import backbone_and_head
-from ..contract import Network, Step, slab_order
+from ..contract import Network, Step
 from ..registry import register_method
 from ..settings import NetworkSpec, UNetSize
 
 
-def slab_spacing(settings: NetworkSpec) -> list[float]:
-    """The voxel size along D, H and W that a 3D backbone plans its pooling for."""
-    spacing = settings.preprocessing.spacing if settings.anisotropic else None
-    return [spacing[axis] if spacing else 1.0 for axis in slab_order(settings.slice_axis)]
-
-
 class WholePatch(Step):
-    def __init__(self, settings: NetworkSpec, in_channels: int, size: UNetSize) -> None:
+    def __init__(self, settings: NetworkSpec, in_channels: int, size: UNetSize | None = None) -> None:
         super().__init__()
-        self.backbone, self.head = backbone_and_head(settings, in_channels, size, slab_spacing(settings))
+        self.backbone, self.head = backbone_and_head(settings, in_channels, dims=3, size=size)
 
     def forward(self, slab: Tensor) -> Tensor:
         return self.head(self.backbone(slab))
@@ -29,4 +23,4 @@ def patch_network(step: Step, settings: NetworkSpec) -> Network:
 
 @register_method("3d", "3D", "A 3D network segments overlapping patches.", any_backbone=True, papers=("vu", "zhang"))
 def volumetric(settings: NetworkSpec) -> Network:
-    return patch_network(WholePatch(settings, settings.in_channels, settings.size_3d), settings)
+    return patch_network(WholePatch(settings, settings.in_channels), settings)

@@ -11,7 +11,8 @@ from monai.inferers import sliding_window_inference
 from interslice.bundle.parts import LabelInferer
 from interslice.core.errors import InputError
 from interslice.inference import streaming
-from interslice.inference.source_grid import keep_largest, labels_on_grid
+from interslice.inference.components import keep_largest
+from interslice.inference.source_grid import labels_on_grid
 from interslice.networks.contract import Network, Step
 from interslice.training.cache import store
 from interslice.training.strays import labels_with_strays

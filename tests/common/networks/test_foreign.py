@@ -85,7 +85,7 @@ def test_dropout_follows_the_seed(phantoms, tmp_path, my_lab):
         ({"backbone": f"{NETS}SegResNet", "backbone_args": {"in_channels": 2}}, "leave it out"),
         ({"backbone": "torch.nn.Flatten"}, "logits for each voxel"),
         ({"backbone_args": {"width": 3}}, "dotted path"),
-        ({"method": "convlstm", "backbone": f"{NETS}UNet"}, "does not apply"),
+        ({"method": "convlstm", "backbone": f"{NETS}UNet"}, "use unet or lean"),
     ],
 )
 def test_what_cannot_be_a_backbone_is_refused_by_name(choices, cause):

@@ -9,7 +9,7 @@ from monai.losses import DiceLoss
 from interslice.networks.registry import build_network
 from interslice.training.cache import CachedCases, store
 from interslice.training.cases import one_sided
-from interslice.training.loss import segmentation_loss
+from interslice.training.loss import loss_from_sums, loss_sums, plain_sums, segmentation_loss
 from interslice.training.optimizers import build_optimizer
 from interslice.training.progress import Progress
 from interslice.training.recipe import Recipe
@@ -29,7 +29,7 @@ def recipe(name, **changes):
 def test_the_loss_equals_its_definition():
     logits, label = torch.randn(2, 4, 5, 6, 7), torch.randint(4, (2, 1, 5, 6, 7))
     dice = DiceLoss(False, to_onehot_y=True, softmax=True, batch=True, smooth_nr=0)(logits, label) - 1
-    torch.testing.assert_close(segmentation_loss(logits, label, kind="dice"), dice)
+    torch.testing.assert_close(segmentation_loss(logits, label, cross_entropy=0), dice)
     torch.testing.assert_close(segmentation_loss(logits, label), dice + F.cross_entropy(logits, label[:, 0]))
 
 
@@ -144,3 +144,13 @@ def test_vus_penalty_is_coupled_and_on_kernels_only():
 def test_tuned_augmentation_grows_and_fades_and_vus_stays(passes, progress, expected):
     assert recipe("tuned").augmentation.strength(passes, progress) == pytest.approx(expected)
     assert recipe("vu").augmentation.strength(passes, progress) == 1
+
+
+@pytest.mark.parametrize("classes", [2, 5, 40])
+def test_the_gathered_sums_and_their_gradient_equal_the_plain_ones(classes):
+    generator = torch.Generator().manual_seed(classes)
+    logits = (5 * torch.randn(3, classes, 50, generator=generator)).requires_grad_()
+    label = torch.randint(classes, (3, 1, 50), generator=generator, dtype=torch.uint8)
+    both = loss_sums(logits, label), plain_sums(logits, label)
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(*(torch.autograd.grad(3 * loss_from_sums(sums, 0.4), logits) for sums in both))

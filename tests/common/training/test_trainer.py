@@ -206,3 +206,21 @@ def test_invalid_settings_are_refused_by_name(tmp_path, phantoms, trained_bundle
     ]:
         with pytest.raises(InputError, match=cause):
             run_config(bundle, "train", **({"dataset_dir": phantoms} | settings))
+
+
+@pytest.mark.parametrize("backbone", ["unet", "lean"])
+def test_after_a_short_run_the_network_predicts_what_it_learnt(tmp_path, phantoms, backbone):
+    bundle = make_bundle(tmp_path, "3d", backbone=backbone)
+    stage = train(bundle, phantoms, epoch_steps=12, learning_rate=0.03, batch_size=8, precision="float32").stage
+    image, network = stage.batch(ahead=100)["image"], read_trained(bundle).network()
+    with torch.no_grad():
+        as_used, as_trained = network.eval()(image), network.train()(image)
+    assert (as_used - as_trained).std() < 0.2 * (as_trained - as_trained.mean((0, 2, 3, 4), keepdim=True)).std()
+
+
+def test_a_batch_that_cannot_fit_is_refused_before_the_first_step(tmp_path, phantoms, monkeypatch):
+    monkeypatch.setattr("interslice.training.memory.free_bytes", lambda device: 50e6)
+    bundle = make_bundle(tmp_path, "3d")
+    with pytest.raises(InputError, match=r"batch of 400 samples .* Lower batch_size or patch"):
+        train(bundle, phantoms, batch_size=400)
+    assert train(bundle, phantoms, batch_size=2).done["network"].steps == 2
