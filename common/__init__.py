@@ -4,9 +4,14 @@ Packing copies this package, without `tools`, into a zip under another name. So 
 """
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
+
+if sys.platform == "darwin" and "torch" not in sys.modules:  # PyTorch reads this once, as it is imported.
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
 
 # Importing torch takes seconds, which `interslice --help` must not pay. So each name is imported when first used.
 _MODULES = {

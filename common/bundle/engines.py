@@ -9,9 +9,9 @@ import torch
 from monai.data import Dataset
 from monai.engines import Evaluator
 
+from ..core.devices import pick_device
 from ..core.errors import InputError, log, refuse_all, validated
 from ..core.files import write_json
-from ..core.hardware import pick_device
 from ..data.case import Case
 from ..data.manifest import Manifest
 from ..inference.batch import Batch

@@ -9,8 +9,8 @@ from typing import Any
 
 from torch import nn
 
+from ..core.devices import pick_device
 from ..core.errors import validated
-from ..core.hardware import pick_device
 from ..core.plugins import OUTSIDE, adopt_packed_modules
 from ..data.case import Case
 from ..data.reading import find_scans
@@ -152,7 +152,7 @@ def predict(
         volumes: also write `volumes.csv`, in millilitres.
         mirror: average with the left-right mirror image, which takes twice as long.
         any_scan: segment even a scan whose modality or intensities cannot be the model's.
-        device: `cpu`, `cuda` or `cuda:N`.
+        device: `cpu`, `cuda`, `cuda:N` or `mps`.
         precision: `auto`, `float32`, `bfloat16` or `float16`.
         trust: let the bundle run code that is neither ours nor MONAI's.
 

@@ -1,33 +1,17 @@
-"""Choosing the device and the precision, and tuning the process for them."""
+"""Choosing the precision, tuning the process, and describing the hardware."""
 
 import ctypes
 import functools
-import os
 import platform
 import sys
 from pathlib import Path
 
 import torch
 
-from .errors import InputError
+from .devices import warn_of_idle_gpu
+from .errors import InputError, log
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-
-
-def pick_device(device: str | torch.device | None = None) -> torch.device:
-    """`None` and `auto` mean CUDA where there is one. Under `torchrun`, each process takes its own GPU."""
-    if device is None or device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        chosen = torch.device(device)
-    except (RuntimeError, TypeError):
-        raise InputError(f"device: {device!r} is not a device; use cpu, cuda or cuda:N") from None
-    if chosen.type != "cuda":
-        return chosen
-    index = int(os.environ.get("LOCAL_RANK", 0)) if chosen.index is None else chosen.index
-    if index >= torch.cuda.device_count():
-        raise InputError(f"device: {device} was asked for, but PyTorch sees {torch.cuda.device_count()} CUDA devices")
-    return torch.device("cuda", index)
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
@@ -62,14 +46,19 @@ def describe_device(device: torch.device, dtype: torch.dtype) -> str:
     precision = str(dtype).removeprefix("torch.")
     if device.type == "cuda":
         return f"{torch.cuda.get_device_name(device)}, {precision}"
+    if device.type == "mps":
+        return f"Apple GPU (mps), {precision}"
     features = torch.backends.cpu.get_cpu_capability()
     return f"{device.type} ({platform.machine()}, {features}, {torch.get_num_threads()} threads), {precision}"
 
 
-def peak_memory_mb(device: torch.device | None = None) -> float | None:
-    """The GPU's peak for a CUDA device, and otherwise this process's peak resident size."""
-    if device is not None and device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 1e6
+def announce(work: str, device: torch.device, dtype: torch.dtype) -> None:
+    warn_of_idle_gpu(device)
+    log.info("%s on %s", work, describe_device(device, dtype))
+
+
+def peak_memory_mb() -> float | None:
+    """This process's peak resident size."""
     if sys.platform == "linux":  # `getrusage` would give the parent's peak, if that was higher.
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     if sys.platform == "darwin":

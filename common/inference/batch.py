@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from ..core.errors import log, shortened, user_error_in
+from ..core.hardware import announce, pick_dtype
 from ..data.case import Case, voxel_fingerprint
 from ..geometry.grid import Volume
 from .pipeline import Pipeline
@@ -56,6 +57,9 @@ class Batch:
 
     def steps(self, cases: list[Case]) -> Iterator[Segmented | None]:
         """One for each case, None if it failed. The last is finished once the iterator ends."""
+        if cases:
+            device = next(self.pipeline.network.parameters()).device
+            announce("Segmenting", device, pick_dtype(self.pipeline.labeller.precision, device))
         with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as finisher:
             reading = [reader.submit(self._read, case) for case in cases[:1]]
             finishing: Future | None = None

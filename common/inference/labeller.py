@@ -1,13 +1,15 @@
 """From a preprocessed image to labels. Everything that makes inference fast lives behind this one class."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import InputError
+from ..core.errors import InputError, log
 from ..core.hardware import keep_freed_memory, pick_dtype
 from ..model.spec import ModelSpec
 from ..networks.contract import slab_order
@@ -16,6 +18,8 @@ from ..networks.registry import build_network
 from .components import drop_specks, keep_largest
 from .source_grid import labels_on_grid
 from .streaming import Streamer
+
+MOST_SHRINKS = 6  # Down to about one slice or window at a time.
 
 
 def _labels(slabs: Iterable[Tensor], before: Any, after: Any, model: ModelSpec, device: torch.device) -> Tensor:
@@ -53,6 +57,7 @@ class Labeller:
             raise InputError("mirror: this model was not trained on mirror images, so it would segment them badly")
         self.model, self.precision, self.mirror = model, precision, bool(mirror)
         self._prepared: tuple[list[Tensor], nn.Module, Streamer] | None = None
+        self._shrinks = 0
 
     @torch.no_grad()
     def labels(self, image: Tensor, network: nn.Module, shape: Any, probabilities: Tensor | None = None) -> Tensor:
@@ -60,24 +65,39 @@ class Labeller:
         device = next(network.parameters()).device
         if probabilities is not None:
             return labels_from_probabilities(probabilities, shape, self.model, device)
-        return _labels(self.stream(image, network), image.shape[1:], shape, self.model, device)
+        return self._within_memory(
+            lambda: _labels(self.stream(image, network), image.shape[1:], shape, self.model, device)
+        )
 
     def stream(self, image: Tensor, network: nn.Module) -> Iterator[Tensor]:
         fast, streamer = self._prepare(network)
         if self.mirror:
-            return streamer.in_slabs(self.probabilities(image, network), self.model.slice_axis)
+            return streamer.in_slabs(self._whole(image, network), self.model.slice_axis)
         return streamer.stream(fast, image)
 
     @torch.no_grad()
     def probabilities(self, image: Tensor, network: nn.Module) -> Tensor:
-        """`(K, X, Y, Z)` on the model's grid."""
+        """`(K, X, Y, Z)` on the model's grid, on the host."""
+        return self._within_memory(lambda: self._whole(image, network).cpu())
+
+    def _whole(self, image: Tensor, network: nn.Module) -> Tensor:
         fast, streamer = self._prepare(network)
         volume = streamer.whole(fast, image)
         if self.mirror:
             mirrored = streamer.whole(fast, image.flip(1))
             for own, other in zip(volume, self.model.classes.mirrored, strict=True):
-                own.add_(mirrored[other].flip(0)).div_(2)
+                own.add_(mirrored[other].flip(0).to(own.device)).div_(2)
         return volume
+
+    def _within_memory(self, work: Callable[[], Tensor]) -> Tensor:
+        """When a GPU runs out of memory, tries again with smaller slabs, and keeps to those afterwards."""
+        while self._shrinks <= MOST_SHRINKS:
+            with suppress(torch.OutOfMemoryError):
+                return work()
+            self._shrinks += 2
+            log.warning("The GPU ran out of memory, so it gets fewer voxels at a time")
+        self._shrinks = 0  # The next scan may be smaller.
+        raise InputError("device: the GPU has too little free memory for this scan; free some, or set device to cpu")
 
     def _prepare(self, network: nn.Module) -> tuple[nn.Module, Streamer]:
         """The folded copy is kept until the network, or any tensor in it, changes."""
@@ -91,9 +111,12 @@ class Labeller:
             streamer = Streamer(device, pick_dtype(self.precision, device), self.model.preprocessing.padding)
             copies = [tensor.clone() for tensor in tensors]
             self._prepared = copies, for_inference(eager, device, streamer.dtype), streamer
-        return self._prepared[1:]
+        _, fast, streamer = self._prepared
+        return fast, replace(streamer, shrinks=self._shrinks)
 
 
 def _same_tensors(first: list[Tensor], second: list[Tensor]) -> bool:
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(a.device == b.device and torch.equal(a, b) for a, b in pairs)
+    """With one answer for the host to wait for."""
+    if [(one.device, one.shape) for one in first] != [(one.device, one.shape) for one in second]:
+        return False
+    return bool(torch.stack([(a == b).all() for a, b in zip(first, second, strict=True)]).all())

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.devices import upload
 from ..geometry.boxes import enclosing
 from ..geometry.resampling import source_positions
 
@@ -22,7 +23,7 @@ class Stretch:
         self.positions = source_positions(before, after)
         if not self.idle:
             weights = np.maximum(0, 1 - np.abs(self.positions[:, None] - np.arange(before)))
-            self.matrix = torch.from_numpy(weights).to(device, torch.float32)
+            self.matrix = upload(weights, device, torch.float32)
 
     def reach(self, first: int, last: int) -> slice:
         """The outputs that read any input from `first` to `last`."""
@@ -48,7 +49,7 @@ def labels_on_grid(
 ) -> Tensor:
     """Class indices of shape `after`, from slabs `(K, D, H, W)` that add up to the shape `before`."""
     stretches = [Stretch(*sizes, device) for sizes in zip(before, after, strict=True)]
-    labels = torch.zeros(*after, dtype=torch.uint8)
+    labels = torch.zeros(*after, dtype=torch.uint8, device=device)
     previous, received, written = None, 0, 0
     for slab in slabs:
         received += slab.size(1)
@@ -59,13 +60,14 @@ def labels_on_grid(
         if ready > written:
             _decide(slab, received - slab.size(1), stretches, slice(written, ready), labels)
         written = ready
-    return labels
+    return labels.cpu()
 
 
 def _decide(slab: Tensor, offset: int, stretches: list[Stretch], depth: slice, labels: Tensor) -> None:
     floor = 0.999 / len(slab)
     peaks = slab[1:].amax(1)
-    rows, columns = ((peaks.amax(axis) >= floor).cpu().numpy() for axis in (2, 1))
+    possible = (torch.cat([peaks.amax(2), peaks.amax(1)], dim=1) >= floor).cpu().numpy()
+    rows, columns = np.split(possible, [peaks.size(1)], axis=1)
     boxes = {}
     for index in np.flatnonzero(rows.any(axis=1)).tolist():
         spans = [np.flatnonzero(along[index])[[0, -1]] for along in (rows, columns)]

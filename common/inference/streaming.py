@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..core.devices import free_on_gpu, upload
 from ..networks.blocks import channels_last
 from ..networks.contract import Composite, Network, slab_order, slab_view
 from ..networks.methods.multiview import VolumetricFusion
@@ -17,6 +18,7 @@ from ..networks.methods.multiview import VolumetricFusion
 # On a CPU, about what keeps a layer's activations in the cache; on a GPU, enough to hide the kernel launches.
 SLAB_VOXELS = {"cpu": 1 << 19, "cuda": 1 << 22}
 IN_MEMORY_BYTES = 512 << 20
+DEVICE_SHARE = 0.25  # Of a GPU's free memory, for one volume of probabilities.
 WINDOW_SIGMA = 0.25  # Of a window's length.
 
 
@@ -51,6 +53,7 @@ class Streamer:
     device: torch.device
     dtype: torch.dtype
     padding: Sequence[float]
+    shrinks: int = 0  # Each halves what is computed at a time. With any, whole volumes stay on the host.
 
     def stream(self, network: nn.Module, image: Tensor) -> Iterator[Tensor]:
         """From `(C, X, Y, Z)` to consecutive slabs `(K, D, H, W)` along the network's slice axis."""
@@ -63,7 +66,7 @@ class Streamer:
         return self._windows(network, volume) if network.volumetric else self._slices(network, volume)
 
     def whole(self, network: nn.Module, image: Tensor) -> Tensor:
-        """All the probabilities `(K, X, Y, Z)`, on the host."""
+        """All the probabilities `(K, X, Y, Z)`: on a GPU if they fit there, and otherwise on the host."""
         assert isinstance(network, Network | Composite)
         slabs = self.stream(network, image)
         first = next(slabs)
@@ -74,12 +77,12 @@ class Streamer:
     def in_slabs(self, volume: Tensor, slice_axis: int) -> Iterator[Tensor]:
         view = slab_view(volume, slice_axis)
         for slab in view.split(self._at_a_time(view.shape[2:]), dim=1):
-            yield slab.to(self.device, torch.float32).contiguous()
+            yield upload(slab, self.device, torch.float32).contiguous()
 
     def fusion_input(self, network: VolumetricFusion, image: Tensor) -> Tensor:
         """The image, followed by each view's foreground probabilities."""
         stacked = self._empty_volume(network.fusion_channels, image)
-        stacked[: len(image)] = image
+        stacked[: len(image)] = upload(image, stacked.device)
         for channels, view in zip(stacked[len(image) :].chunk(len(network.members)), network.members, strict=True):
             assert isinstance(view, Network)
             self._fill(slab_view(channels, view.slice_axis), (slab[1:] for slab in self.stream(view, image)))
@@ -87,7 +90,10 @@ class Streamer:
 
     def _empty_volume(self, channels: int, image: Tensor) -> Tensor:
         dtype = torch.float32 if self.dtype == torch.float32 else torch.float16
-        return scratch((channels, *image.shape[:0:-1]), dtype).permute(0, 3, 2, 1)
+        shape = (channels, *image.shape[:0:-1])
+        fits = not self.shrinks and math.prod(shape) * dtype.itemsize < DEVICE_SHARE * free_on_gpu(self.device)
+        volume = torch.empty(shape, dtype=dtype, device=self.device) if fits else scratch(shape, dtype)
+        return volume.permute(0, 3, 2, 1)
 
     @staticmethod
     def _fill(target: Tensor, slabs: Iterable[Tensor]) -> None:
@@ -97,7 +103,7 @@ class Streamer:
             done += slab.size(1)
 
     def _at_a_time(self, shape: Sequence[int]) -> int:
-        return max(1, SLAB_VOXELS.get(self.device.type, SLAB_VOXELS["cuda"]) // math.prod(shape))
+        return max(1, SLAB_VOXELS.get(self.device.type, SLAB_VOXELS["cuda"]) // (math.prod(shape) << self.shrinks))
 
     def _slices(self, network: Network, volume: Tensor) -> Iterator[Tensor]:
         """Each step keeps the last slices that it saw, so no slice passes through a step twice."""
@@ -105,7 +111,7 @@ class Streamer:
         order = torch.arange(-network.context, depth + network.context, device=volume.device).clamp(0, depth - 1)
         tails: dict[int, Tensor] = {}
         for indices in order.split(self._at_a_time(volume.shape[2:])):
-            slab = channels_last(volume.index_select(1, indices)[None].to(self.device, self.dtype))
+            slab = channels_last(upload(volume.index_select(1, indices)[None], self.device, self.dtype))
             for position, step in enumerate(chain):
                 if step.context:
                     if position in tails:
@@ -124,13 +130,13 @@ class Streamer:
         padded = [max(pair) for pair in zip(shape, window, strict=True)]
         inner = [slice((big - size) // 2, (big - size) // 2 + size) for big, size in zip(padded, shape, strict=True)]
         depths, rows, columns = (window_weights(*pair) for pair in zip(padded, window, strict=True))
-        tiles = [(y, x, (down[:, None] * across).to(self.device)) for y, down in rows for x, across in columns]
+        tiles = [(y, x, upload(down[:, None] * across, self.device)) for y, down in rows for x, across in columns]
         fill = torch.tensor([*self.padding, *[0.0] * (len(volume) - len(self.padding))]).view(-1, 1, 1, 1)
-        layer = fill.to(self.device, self.dtype).repeat(1, window[0], *padded[1:])
+        layer = upload(fill, self.device, self.dtype).repeat(1, window[0], *padded[1:])
         batch, total = self._at_a_time(window), None
         for (start, along), (following, _) in zip(depths, [*depths[1:], (padded[0], None)], strict=True):
-            layer[:, inner[0], inner[1], inner[2]] = volume[:, start : start + window[0]]
-            along = along.to(self.device)[:, None, None]
+            layer[:, inner[0], inner[1], inner[2]] = upload(volume[:, start : start + window[0]], self.device)
+            along = upload(along, self.device)[:, None, None]
             for first in range(0, len(tiles), batch):
                 group = [
                     (np.s_[..., y : y + window[1], x : x + window[2]], w) for y, x, w in tiles[first : first + batch]

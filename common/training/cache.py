@@ -3,6 +3,7 @@
 An entry is named by the contents of its files and by every setting that shapes it, so it cannot be stale.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.devices import free_on_gpu
 from ..core.errors import InputError
 from ..core.files import atomic, hash_values, read_json, write_json
 from ..core.settings import Shape
@@ -34,6 +36,11 @@ class Arrays(NamedTuple):
     image: Tensor  # (C, X, Y, Z), float16
     label: Tensor  # (X, Y, Z), class indices
     points: np.ndarray  # (1 + classes present, POINTS_PER_CLASS, 3): voxels in the body, then in each class
+
+
+def _in_ras(image: Tensor, label: Tensor, shape: list[int]) -> tuple[Tensor, Tensor]:
+    """Views of flat voxels, in which X runs fastest."""
+    return image.unflatten(1, shape[::-1]).permute(0, 3, 2, 1), label.view(shape[::-1]).permute(2, 1, 0)
 
 
 @dataclass(frozen=True)
@@ -63,8 +70,7 @@ class Entry:
             self.sizes
         )
         return Arrays(
-            image.view(torch.float16).view(-1, *self.shape[::-1]).permute(0, 3, 2, 1),
-            label.view(self.shape[::-1]).permute(2, 1, 0),
+            *_in_ras(image.view(torch.float16).view(self.channels, -1), label, self.shape),
             points.numpy().view(np.int32).reshape(-1, POINTS_PER_CLASS, 3),
         )
 
@@ -144,18 +150,44 @@ def prepare(case: Case, folder: Path, model: ModelSpec, crop_to: Shape | None, p
     )
 
 
+class Bank(NamedTuple):
+    """All cases' voxels end to end, X fastest, so that one gather can read from any of them."""
+
+    images: Tensor  # (C, voxels)
+    labels: Tensor
+    firsts: list[int]
+
+
 class CachedCases:
-    """Entries ready to sample from: held on a GPU when they fit there, and otherwise mapped."""
+    """Entries ready to sample from: in a bank on a GPU when they fit there, and otherwise mapped."""
 
     def __init__(self, entries: Sequence[Entry], device: torch.device) -> None:
-        self.entries = list(entries)
+        self.entries, self.device = list(entries), device
         size = sum(sum(entry.sizes) for entry in entries)
         self.held: list[Arrays] = []
-        if device.type == "cuda" and size < DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]:
-            for image, label, points in map(Entry.map, entries):
-                self.held.append(Arrays(image.to(device), label.to(device), points.copy()))
+        self.bank: Bank | None = None
+        if 0 < size < DEVICE_SHARE * free_on_gpu(device):
+            self.bank = self._fill_bank()
         elif size < KEEP_MAPPED_BYTES:
             self.held = [entry.map() for entry in entries]
+
+    def _fill_bank(self) -> Bank:
+        *firsts, total = itertools.accumulate((math.prod(entry.shape) for entry in self.entries), initial=0)
+        images = torch.empty(self.entries[0].channels, total, dtype=torch.float16, device=self.device)
+        labels = torch.empty(total, dtype=torch.uint8, device=self.device)
+        for entry, first in zip(self.entries, firsts, strict=True):
+            mapped, own = entry.map(), slice(first, first + math.prod(entry.shape))
+            image, label = _in_ras(images[:, own], labels[own], entry.shape)
+            self.held.append(Arrays(image.copy_(mapped.image), label.copy_(mapped.label), mapped.points.copy()))
+        return Bank(images, labels, firsts)
+
+    @property
+    def bytes_on_device(self) -> int:
+        return self.bank.images.nbytes + self.bank.labels.nbytes if self.bank else 0
+
+    def release(self) -> None:
+        """Frees the GPU's memory, and the files, which Windows will not delete while they are mapped."""
+        self.held, self.bank = [], None
 
     def __len__(self) -> int:
         return len(self.entries)

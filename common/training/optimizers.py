@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from ..core.devices import pick_device
 from ..core.errors import InputError
-from ..core.hardware import pick_device
 from .recipe import Recipe
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024.
@@ -57,14 +57,27 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             hidden = [kernel for kernel in group["params"] if kernel.grad is not None and is_hidden_kernel(kernel)]
-            for _, same_rows in itertools.groupby(sorted(hidden, key=len), len):
-                kernels = list(same_rows)
-                for kernel, direction in zip(kernels, orthogonalised(list(map(self._ahead, kernels))), strict=True):
-                    size = group["lr"] * STEP_RMS * math.sqrt(max(direction.shape))
-                    target = kernel.mul_(1 - group["lr"] * group["weight_decay"]).movedim(1, -1)
-                    target.sub_(direction.view(target.shape), alpha=size)
-                    kernel.grad = None  # AdamW then passes it over.
+            if hidden:
+                self._muon(sorted(hidden, key=len), group["lr"], group["weight_decay"])
             self._adamw(group)
+
+    def _muon(self, kernels: list[Any], rate: float | Tensor, decay: float) -> None:
+        """Each kernel counts as a matrix, in the order in which it lies when channels-last."""
+        ahead = [kernel.grad.movedim(1, -1).flatten(1) for kernel in kernels]
+        for kernel, gradient in zip(kernels, ahead, strict=True):
+            kernel.grad = None  # AdamW then passes it over.
+            if not self.state[kernel]:
+                self.state[kernel]["momentum"] = torch.zeros_like(gradient)
+        momenta = [self.state[kernel]["momentum"] for kernel in kernels]
+        torch._foreach_lerp_(momenta, ahead, 1 - MOMENTUM)
+        torch._foreach_lerp_(ahead, momenta, MOMENTUM)  # Nesterov's.
+        moves = [move for _, same_rows in itertools.groupby(ahead, len) for move in orthogonalised(list(same_rows))]
+        torch._foreach_mul_(moves, [STEP_RMS * math.sqrt(max(move.shape)) for move in moves])
+        targets = [kernel.movedim(1, -1) for kernel in kernels]
+        moves = [move.view(target.shape) for move, target in zip(moves, targets, strict=True)]
+        torch._foreach_add_(moves, targets, alpha=decay)
+        torch._foreach_mul_(moves, rate)
+        torch._foreach_sub_(targets, moves)
 
     def _adamw(self, group: dict[str, Any]) -> None:
         parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
@@ -76,13 +89,6 @@ class Muon(torch.optim.Optimizer):
         averages, squares, steps = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step"))
         settings = ADAMW | {name: group[name] for name in ("lr", "weight_decay", "fused")}
         adamw(parameters, [parameter.grad for parameter in parameters], averages, squares, [], steps, **settings)
-
-    def _ahead(self, kernel: Any) -> Tensor:
-        """Nesterov's momentum as a matrix, in the order in which a channels-last kernel lies."""
-        state, gradient = self.state[kernel], kernel.grad.movedim(1, -1).flatten(1)
-        if not state:
-            state.update(momentum=torch.zeros_like(gradient))
-        return gradient.lerp_(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
 
 
 def build_optimizer(

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.devices import upload
 from ..model.spec import ModelSpec
-from ..networks.contract import Network, slab_order, slab_view
+from ..networks.contract import Network, slab_order
 from ..transforms.augment import source_box, warp
 from .cache import CachedCases
+from .cutting import Cut, Fill, copy_boxes, gather_boxes
 from .recipe import Recipe
 from .team import Team
 
@@ -58,8 +60,11 @@ class Sampler:
         self.spacing = spacing if network.volumetric and isotropic and not recipe.augmentation.in_plane else spacing[1:]
         self.modalities = model.in_channels
         fill = [*model.preprocessing.padding, *[0.0] * (cases.entries[0].channels - self.modalities)]
-        self.fill = torch.tensor(fill, device=team.device).view(-1, 1, 1, 1)
-        self.mirrored = torch.tensor(model.classes.mirrored, dtype=torch.uint8, device=team.device)
+        on_host = torch.tensor(fill).view(-1, 1, 1, 1)
+        self.fill = Fill(on_host, on_host.to(team.device))
+        self.has_unknown = any(entry.missing for entry in cases.entries)  # For the whole run, so all steps are alike.
+        self.partners = list(model.classes.mirrored)
+        self.mirrored = torch.tensor(self.partners, dtype=torch.uint8, device=team.device)
         # The fusion net's extra channels are class probabilities, which a flip would have to swap too.
         self.flips = model.mirror_trained and len(fill) == self.modalities
         self.swaps = bool(model.classes.flip_pairs)
@@ -82,33 +87,34 @@ class Sampler:
             matrices = np.stack([augmentation.draw_matrix(random, self.spacing) for _ in range(count)])
             box[-len(moved) :] = source_box(matrices, moved, 3 * augmentation.elastic_pixels)
 
-        image = self.fill.repeat(count, 1, box[0] + 2 * self.network.context, *box[1:])
-        label = torch.zeros(count, 1, *box, dtype=torch.uint8, device=image.device)
-        unknown = np.zeros((count, len(self.mirrored)), bool)
         sparse = self.recipe.sampling == "dense_sparse" and progress < SPARSE_UNTIL
-        for sample in range(count):
-            case = self._cut(
-                first + sample, random, image[sample], label[sample], 2 if sparse and random.random() < 0.5 else 1
-            )
-            unknown[sample, self.cases.entries[case].missing] = True
+        cuts = [
+            self._draw_cut(first + sample, random, box, stride=2 if sparse and random.random() < 0.5 else 1)
+            for sample in range(count)
+        ]
+        cut_boxes = gather_boxes if self.cases.bank else copy_boxes
+        image, label = cut_boxes(self.cases, cuts, self.network.slice_axis, self.fill)
+        unknown = np.zeros((count, len(self.partners)), bool)
+        for row, cut in zip(unknown, cuts, strict=True):
+            row[self.cases.entries[cut.case].missing] = True
 
         if matrices is not None:
             elastic = (
                 augmentation.draw_warp(random, count, moved, image.device) if augmentation.elastic_pixels else None
             )
             image, label = warp(image, label, matrices, moved, elastic)
+        if self.flips:
+            flipped = random.random(count) < 0.5
+            image, label = self._flip(image, label, flipped)
+            unknown[flipped] = unknown[flipped][:, self.partners]
         image, label = (slab.permute(self.network.to_volume) for slab in (image, label))
-        for sample in np.flatnonzero(random.random(count) < 0.5).tolist() if self.flips else ():
-            image[sample], label[sample] = image[sample].flip(1), label[sample].flip(1)
-            if self.swaps:
-                label[sample] = self.mirrored[label[sample].int()]
-                unknown[sample] = unknown[sample, self.mirrored.tolist()]
         augmentation.jitter(image[:, : self.modalities], random, strength)
-        return {
-            "image": image,
-            "label": label,
-            "unknown": torch.from_numpy(unknown).to(image.device) if unknown.any() else None,
-        }
+        return {"image": image, "label": label, "unknown": upload(unknown, image.device) if self.has_unknown else None}
+
+    def _flip(self, image: Tensor, label: Tensor, flipped: np.ndarray) -> tuple[Tensor, Tensor]:
+        chosen, left_right = upload(flipped, image.device).view(-1, 1, 1, 1, 1), 2 + self.order.index(0)
+        swapped = self.mirrored[label.int()] if self.swaps else label
+        return image.flip(left_right).where(chosen, image), swapped.flip(left_right).where(chosen, label)
 
     def _unit(self, number: int) -> tuple[int, int]:
         """The case, and the run of slices in it, of the run's `number`-th sample."""
@@ -119,8 +125,8 @@ class Sampler:
         case = int(self.firsts.searchsorted(unit, "right")) - 1
         return case, unit - self.firsts[case]
 
-    def _cut(self, number: int, random: np.random.Generator, image: Tensor, label: Tensor, stride: int) -> int:
-        """Copy one sample's box into `image` and `label`, and return its case."""
+    def _draw_cut(self, number: int, random: np.random.Generator, box: np.ndarray, stride: int) -> Cut:
+        """Where one sample lies, with the margin that makes it a `box`."""
         case, run = self._unit(number)
         arrays, shape = self.cases[case], self.shapes[case]
         lowest, highest = np.minimum(shape - self.size, 0), np.maximum(shape - self.size, 0)
@@ -131,19 +137,9 @@ class Sampler:
         if near_class or random.random() < self.recipe.tissue:
             point = random.choice(arrays.points[random.integers(1, len(arrays.points)) if near_class else 0])
             corner = point[self.order] - (self.size * random.uniform(0.1, 0.9, 3)).astype(int)
-        corner = np.clip(corner, lowest, highest) - (label.shape[1:] - self.size) // 2
-
-        starts, stops = np.maximum(corner, 0), np.minimum(corner + label.shape[1:], shape)
-        source: list[Any] = list(map(slice, starts, stops))
-        target = list(map(slice, starts - corner, stops - corner))
-        label[0][tuple(target)] = arrays.label.permute(self.order)[tuple(source)]
-        volume = slab_view(arrays.image, self.network.slice_axis)[:, :, source[1], source[2]]
+        corner = np.clip(corner, lowest, highest) - (box - self.size) // 2
+        slices, rows, columns = map(np.arange, corner, corner + box)
         if self.network.volumetric:
-            image[:, target[0], target[1], target[2]] = volume[:, source[0]]
-        else:
-            offsets = np.arange(image.size(1)) - self.network.context
-            stack = np.clip(corner[0] + stride * offsets, 0, shape[0] - 1)
-            # A plain run of slices is a view, where a list of them would be gathered voxel by voxel.
-            chosen: Any = slice(stack[0], stack[-1] + 1) if (np.diff(stack) == 1).all() else stack.tolist()
-            image[:, :, target[1], target[2]] = volume[:, chosen]
-        return case
+            return Cut(case, slices, slices, rows, columns)
+        offsets = np.arange(-self.network.context, box[0] + self.network.context)
+        return Cut(case, np.clip(corner[0] + stride * offsets, 0, shape[0] - 1), slices, rows, columns)

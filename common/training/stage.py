@@ -126,17 +126,25 @@ class Stage:
 
     def step(self, batch: dict[str, Any]) -> dict[str, Any]:
         self._follow_schedule()
-        self.optimizer.zero_grad()
         with self._seeded():
-            loss, logits = self.shared_objective(batch["image"], batch["label"], batch["unknown"])
+            loss, logits = self.learn(batch["image"], batch["label"], batch["unknown"])
+        self.progress.step += 1
+        return {**batch, "pred": logits, "loss": loss}
+
+    def learn(self, image: Tensor, label: Tensor, unknown: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The device's share of a step: the same operations every time, and none that the host waits for.
+
+        So a CUDA graph can hold it, given a learning rate that is a tensor. Only float16's scaler does wait.
+        """
+        self.optimizer.zero_grad()
+        loss, logits = self.shared_objective(image, label, unknown)
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
         total, count = self.epoch_loss
         total += loss.detach()
         count += 1
-        self.progress.step += 1
-        return {**batch, "pred": logits, "loss": loss.detach()}
+        return loss.detach(), logits
 
     @torch.no_grad()
     def measure_norms(self) -> None:
@@ -157,10 +165,8 @@ class Stage:
             norm.momentum = momentum
 
     def check_finite(self) -> None:
-        if not (
-            self.sampler.team.total(self.epoch_loss).isfinite().all()
-            and all(p.isfinite().all() for p in self.network.parameters())
-        ):
+        tensors = (self.sampler.team.total(self.epoch_loss), *self.network.parameters())
+        if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
             raise InputError(
                 f"the loss turned NaN by step {self.progress.step}, so training stopped and saved nothing from there. "
                 "Lower learning_rate, or set precision to float32"

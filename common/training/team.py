@@ -18,6 +18,8 @@ class Team:
         if self._started:
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        # Clocks and signals travel between the hosts. Through the GPUs, they would make every step wait.
+        self._hosts = dist.new_group(backend="gloo") if self.size > 1 and device.type == "cuda" else None
 
     @property
     def is_main_process(self) -> bool:
@@ -34,8 +36,8 @@ class Team:
         """What all processes act on, where each might see another clock or signal."""
         if self.size == 1:
             return list(values)
-        shared = torch.tensor(values, dtype=torch.float64, device=self.device)
-        dist.all_reduce(shared, dist.ReduceOp.MAX)
+        shared = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(shared, dist.ReduceOp.MAX, self._hosts)
         return shared.tolist()
 
     def share_buffers(self, network: torch.nn.Module) -> None:

@@ -11,9 +11,10 @@ from filelock import FileLock, Timeout
 from monai.inferers import Inferer
 
 from .. import __version__
+from ..core.devices import pick_device
 from ..core.errors import InputError, log
 from ..core.files import hash_values, write_json
-from ..core.hardware import describe_device, keep_freed_memory, peak_memory_mb, pick_device, pick_dtype
+from ..core.hardware import announce, describe_device, keep_freed_memory, peak_memory_mb, pick_dtype
 from ..data.splits import Dealt
 from ..geometry.views import SLICE_AXIS
 from ..inference.streaming import Streamer
@@ -29,7 +30,7 @@ from .cache import CachedCases, Entry, store
 from .cases import Prepared, TrainingCases, one_sided
 from .checkpoints import Checkpoints
 from .loop import Cost, StageLoop
-from .memory import check_memory
+from .memory import GpuMemory, check_memory
 from .optimizers import SharedOptimizer
 from .progress import Progress
 from .recipe import Recipe, Run
@@ -86,7 +87,7 @@ class Trainer(StageLoop):
         self.epochs = max_epochs or (None if ends_by_the_clock else recipe.epochs)
         dtype = pick_dtype(run.precision, self.state.device)
         self.streamer = Streamer(self.state.device, dtype, model.preprocessing.padding)
-        self.optimizer = optimizer
+        self.optimizer, self.gpu_memory = optimizer, GpuMemory(self.state.device)
         shared = SharedOptimizer(optimizer, network)
         self.tools = Tools(inferer, dtype, shared, Schedulers(train_handlers, optimizer), swaps)
 
@@ -109,6 +110,10 @@ class Trainer(StageLoop):
             self.checkpoints = Checkpoints(self.settings.output_dir / "checkpoints" / self.run_name)
             if self.team.is_main_process:
                 cleanup.enter_context(self._lock())
+                announce("Training", self.state.device, self.streamer.dtype)
+            # Every batch has one shape, so it pays to let cuDNN try its algorithms.
+            cleanup.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+            torch.backends.cudnn.benchmark = True
             to_channels_last(self.network.to(self.state.device))
             self._train_stages(
                 {n: net for n, net in stages_of(self.network).items() if n not in views}, train, validation
@@ -154,32 +159,37 @@ class Trainer(StageLoop):
         for name, network in stages.items():
             if name in self.done:
                 continue
-            parts, seconds_to_prepare = [train, validation], 0.0
+            entries, seconds_to_prepare = [train, validation], 0.0
             if name == FUSION_STAGE:  # The views' pass over the cases is a part of this method's cost.
                 began = time.monotonic()
-                parts = [self._with_views(part) for part in parts]
+                entries = [self._with_views(part) for part in entries]
                 seconds_to_prepare = time.monotonic() - began
-            seed = [self.settings.seed, network.slice_axis, int(network.volumetric)]
-            sampler = Sampler(
-                CachedCases(parts[0], device), network, self.model, self.recipe, seed=seed, team=self.team
-            )
-            check_memory(sampler, self.tools.dtype)
-            seconds = None
-            if self.settings.max_minutes:
-                left = 60 * self.settings.max_minutes - sum(cost.seconds for cost in self.done.values())
-                seconds = max(left, 1e-3) / (len(stages) - len(self.done))
-            progress = Progress(self.epochs and self.epochs * sampler.epoch_steps, seconds)
-            stage = Stage(name, sampler, CachedCases(parts[1], device), progress, self.tools)
+            parts = [CachedCases(part, device) for part in entries]
+            stage = self._stage(name, network, parts, stages_left=len(stages) - len(self.done))
             if interrupted:
                 stage.load(interrupted)
                 interrupted = None
                 if self.team.is_main_process:
                     log.info("Resuming %s at step %d", name, stage.progress.step)
-            self.run_stage(stage, seconds_to_prepare)
+            with self.gpu_memory.watching(sum(part.bytes_on_device for part in parts)):
+                self.run_stage(stage, seconds_to_prepare)
+            for part in parts:
+                part.release()
         self.team.wait()
         if self.team.is_main_process:
             for path in self.checkpoints.folder.glob("views_*"):
                 path.unlink()
+
+    def _stage(self, name: str, network: Network, parts: list[CachedCases], stages_left: int) -> Stage:
+        (train, validation), seconds = parts, None
+        seed = [self.settings.seed, network.slice_axis, int(network.volumetric)]
+        sampler = Sampler(train, network, self.model, self.recipe, seed=seed, team=self.team)
+        check_memory(sampler, self.tools.dtype)
+        if self.settings.max_minutes:
+            left = 60 * self.settings.max_minutes - sum(cost.seconds for cost in self.done.values())
+            seconds = max(left, 1e-3) / stages_left
+        progress = Progress(self.epochs and self.epochs * sampler.epoch_steps, seconds)
+        return Stage(name, sampler, validation, progress, self.tools)
 
     @torch.no_grad()
     def _with_views(self, entries: list[Entry]) -> list[Entry]:
@@ -190,7 +200,8 @@ class Trainer(StageLoop):
         for entry in entries:
             image, label, _ = entry.map()
             path = self.checkpoints.folder / f"views_{self.team.rank}_{entry.path.name}"
-            extended.append(store(path, self.streamer.fusion_input(fast, image), label.numpy(), entry.missing, [], []))
+            stacked = self.streamer.fusion_input(fast, image).cpu()
+            extended.append(store(path, stacked, label.numpy(), entry.missing, [], []))
         return extended
 
     def _publish(self, prepared: Prepared, start: list[Trained], views: dict[str, Trained]) -> None:
@@ -218,7 +229,7 @@ class Trainer(StageLoop):
             "cases": len(train),
             "steps": sum(cost.steps for cost in costs),
             "seconds": sum(cost.seconds for cost in costs),
-            "peak_memory_mb": peak_memory_mb(device),
+            "peak_memory_mb": self.gpu_memory.peak_mb if device.type == "cuda" else peak_memory_mb(),
             "hardware": describe_device(device, self.streamer.dtype),
             "fine_tuned_from": start[0].record.weights_sha256 if start else None,
             "data_terms": sorted(

@@ -1,6 +1,7 @@
 """Augmentation of a whole batch at once on the training device: one `grid_sample` does the affine and the warp."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -9,7 +10,22 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from ..core.devices import upload
 from ..core.settings import Settings
+
+
+@lru_cache(maxsize=8)
+def _blur(length: int, sigma: float, device: torch.device) -> Tensor:
+    """From noise on a coarse lattice to `length` smooth values of variance one."""
+    knots = np.arange(-3 * sigma, length + 3 * sigma, max(1.0, sigma / 2))
+    weights = np.exp(-0.5 * ((np.arange(length) - knots[:, None]) / sigma) ** 2)
+    return upload(weights / np.linalg.norm(weights, axis=0), device, torch.float32)
+
+
+@lru_cache(maxsize=2)
+def _offsets(size: tuple[int, ...], device: torch.device) -> Tensor:
+    """Each voxel's place, from the centre of a patch."""
+    return torch.cartesian_prod(*(torch.arange(length, device=device) - (length - 1) / 2 for length in size))
 
 
 class Augmentation(Settings):
@@ -48,13 +64,10 @@ class Augmentation(Settings):
 
     def draw_warp(self, random: np.random.Generator, count: int, size: tuple[int, ...], device: torch.device) -> Tensor:
         """Smooth displacements `(count, *size, len(size))`: white noise under a Gaussian, made on a coarse lattice."""
-        step = max(1.0, self.elastic_sigma / 2)
-        knots = [np.arange(-3 * self.elastic_sigma, length + 3 * self.elastic_sigma, step) for length in size]
-        field = torch.from_numpy(random.standard_normal((count, len(size), *map(len, knots)), np.float32)).to(device)
-        for length, positions in zip(size, knots, strict=True):
-            blur = np.exp(-0.5 * ((np.arange(length) - positions[:, None]) / self.elastic_sigma) ** 2)
-            blur /= np.linalg.norm(blur, axis=0)  # Keeps the variance at one.
-            field = field.movedim(2, -1) @ torch.from_numpy(blur).float().to(device)
+        blurs = [_blur(length, self.elastic_sigma, device) for length in size]
+        field = upload(random.standard_normal((count, len(size), *map(len, blurs)), np.float32), device)
+        for blur in blurs:
+            field = field.movedim(2, -1) @ blur
         return field.movedim(1, -1) * (self.elastic_pixels / math.sqrt(len(size)))
 
     def jitter(self, image: Tensor, random: np.random.Generator, strength: float) -> None:
@@ -62,7 +75,7 @@ class Augmentation(Settings):
         if not (self.contrast or self.brightness or self.noise):
             return
         draws = strength * random.uniform(-1, 1, (3, *image.shape[:2], 1, 1, 1))
-        gain, shift, noise = torch.from_numpy(draws).to(image)
+        gain, shift, noise = upload(draws, image.device, image.dtype)
         image.mul_(1 + self.contrast * gain).add_(self.brightness * shift)
         if self.noise:
             generator = torch.Generator(image.device).manual_seed(int(random.integers(2**62)))
@@ -83,11 +96,10 @@ def warp(
     """Resample the last `len(size)` axes of slabs `(B, C, D, H, W)`. With two, all slices move alike."""
     dims, box = len(size), np.array(image.shape[-len(size) :])
     # `grid_sample` runs from -1 to 1 across the box, and takes the last axis first.
-    scaled = torch.from_numpy((matrices * 2 / box[:, None])[:, ::-1].copy()).to(image)
-    offsets = [torch.arange(length, device=image.device) - (length - 1) / 2 for length in size]
-    grid = (torch.cartesian_prod(*offsets) @ scaled.mT).view(-1, *size, dims)
+    scaled = upload((matrices * 2 / box[:, None])[:, ::-1].copy(), image.device, image.dtype)
+    grid = (_offsets(size, image.device) @ scaled.mT).view(-1, *size, dims)
     if displacement is not None:
-        grid += displacement * torch.from_numpy(2 / box[::-1]).to(image)
+        grid += displacement * upload(2 / box[::-1], image.device, image.dtype)
 
     def sample(slab: Tensor, mode: str) -> Tensor:
         moved = F.grid_sample(slab.flatten(1, 4 - dims).float(), grid, mode, "border", align_corners=False)

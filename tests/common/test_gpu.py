@@ -23,7 +23,7 @@ def test_cuda_inference_equals_the_cpus(variant):
 def test_every_method_trains_on_cuda_with_the_data_held_there(tmp_path, phantoms, variant, precision):
     bundle = make_bundle(tmp_path / "model", **variant)
     trainer = train(bundle, phantoms, device="cuda", precision=precision, recipe="vu", epochs=2)
-    assert trainer.stage.sampler.cases[0].image.is_cuda
+    assert trainer.state.output["image"].is_cuda and trainer.gpu_memory.peak_mb > 0
     assert "float32" not in read_trained(bundle).record.training["hardware"]
     assert len(evaluate(bundle, phantoms, device="cuda")) == 4
 
@@ -37,3 +37,22 @@ def test_cuda_learns_and_mixed_precision_keeps_the_score(tmp_path, phantoms):
         for precision in ("auto", "float32")
     )
     assert full > 0.85 and mixed == pytest.approx(full, abs=0.005)
+
+
+@pytest.mark.parametrize("method", ["multislice", "3d"])
+def test_a_step_never_waits_and_a_cuda_graph_can_hold_it(tmp_path, phantoms, method):
+    stage = train(make_bundle(tmp_path, method, backbone="lean"), phantoms, device="cuda", precision="bfloat16").stage
+    for group in stage.optimizer.param_groups:
+        group["lr"] = torch.tensor(0.003, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.cuda.stream(side := torch.cuda.Stream()):
+            batch = stage.batch()
+            first = stage.learn(**batch)[0]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=side):
+        loss, _ = stage.learn(**batch)
+    for _ in range(30):
+        graph.replay()
+    assert loss < first

@@ -5,9 +5,10 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
+from interslice.core.devices import pick_device
 from interslice.core.errors import InputError
 from interslice.core.files import write_json
-from interslice.core.hardware import describe_device, pick_device, pick_dtype
+from interslice.core.hardware import describe_device, pick_dtype
 
 from . import accuracy, inference, kernels, training
 from .bench import Bench, Figure

@@ -41,7 +41,7 @@ def _planning(add: Add) -> None:
 
 
 def _hardware(add: Add) -> None:
-    add("--device", help="cpu, cuda or cuda:N")
+    add("--device", help="cpu, cuda, cuda:N or mps")
     add("--precision", help="auto, float32, bfloat16 or float16")
 
 

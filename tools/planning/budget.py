@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import psutil
 import torch
 
+from interslice.core.devices import pick_device
 from interslice.core.errors import InputError
-from interslice.core.hardware import pick_device, pick_dtype
+from interslice.core.hardware import pick_dtype
 
 USUAL_MINUTES = 5.0
 STEPS_A_MINUTE, USUAL_EPOCH_STEPS = 3000, 100  # To size a network for a budget in steps.

@@ -86,7 +86,7 @@ def _spacing_reason(sizing: Sizing, tolerance: float) -> str:
 def _size_reasons(sizing: Sizing) -> list[str]:
     found, flat, solid = sizing.anatomy, sizing.slices, sizing.volumes
     plane, thickness = np.delete(flat.patch, found.slice_axis), (found.thickness / sizing.spacing).round(1)
-    millimetres = (plane * np.delete(sizing.spacing, found.slice_axis), solid.patch * sizing.spacing)
+    millimetres = (plane * np.delete(sizing.spacing, found.slice_axis), sizing.spacing * solid.patch)
     flat_mm, solid_mm = (_times(sides.round()) for sides in millimetres)
     return [
         f"Stem of the lean backbone: cells of {_times(sizing.cell)} voxels. It strides only where the structures, "

@@ -9,9 +9,9 @@ from typing import Any
 from interslice.bundle.running import run_config
 from interslice.bundle.text import as_path, escaped
 from interslice.bundle.trust import check_network
+from interslice.core.devices import pick_device
 from interslice.core.errors import InputError, log, some
 from interslice.core.files import hash_values, read_json, write_json
-from interslice.core.hardware import pick_device
 from interslice.metrics.tables import Scores
 from interslice.model.spec import ModelSpec
 from interslice.model.weights import find_bundle, read_trained
@@ -76,7 +76,7 @@ def _ensure_bundle(
             )
         if stored.get("minutes", budget.minutes) != budget.minutes:
             log.info(
-                "%s keeps its plan, which is for %g minute(s). A new output_dir gets a plan for this budget",
+                "%s keeps its plan for %g minute(s). A new output_dir gets one for this budget",
                 folder,
                 stored["minutes"],
             )
@@ -126,7 +126,8 @@ def train(
         dataset: a folder in any accepted layout, or a CSV list.
         output_dir: becomes the bundle. If it already is one, that is trained.
         method: by default that of `init_from`, or else the plan chooses `multislice` or `3d`.
-        max_minutes: of training, which the plan is made for. By default five, unless `epochs` is given or the bundle sets a budget.
+        max_minutes: of training, which the plan is made for. By default five, unless `epochs` is given or the bundle
+            sets a budget.
         epochs: a budget in steps instead, with `epoch_steps` in each.
         fold: which to hold out, or `all` to train on every case. By default the data set's test cases, or fold 0.
         folds: how many there are.

@@ -153,7 +153,7 @@ def study(
     """
     spec = read_spec(str(dataset or "") or None, str(grid or "") or None, output_dir=output_dir, **settings)
     if dry_run:
-        return StudyResult(describe_runs(_opened(spec), local_devices(spec) if spec.executor == "local" else ["cpu"]))
+        return StudyResult(describe_runs(_opened(spec)))
     assert spec.output_dir
     spec.output_dir.mkdir(parents=True, exist_ok=True)
     try:

@@ -4,16 +4,21 @@ import math
 
 import torch
 
-from interslice.core.hardware import pick_device, pick_dtype
+from interslice.core.devices import pick_device
+from interslice.core.hardware import pick_dtype
 from interslice.core.text_tables import text_table
 from interslice.networks.registry import build_network
 from interslice.training.trainer import stages_of
 
+from ..planning.budget import budget_for
 from .cost import multiply_adds, peak_multiply_adds
+from .executors import local_devices
 from .job import Job
 from .layout import Study
+from .spec import Spec
 
 SHARE_OF_PEAK = 0.25  # About what training reaches.
+ONE_CORE = 5e10  # Multiply-adds a second in training, with bfloat16.
 PROBE = 32
 
 
@@ -38,9 +43,17 @@ def _seconds(study: Study, job: Job, speed: float) -> float:
     return min(limit, (budget["epochs"] or recipe["epochs"]) * voxels * for_a_voxel / speed)
 
 
-def dry_run(study: Study, devices: list[str]) -> str:
+def _speed(spec: Spec, devices: list[str]) -> float:
+    """Multiply-adds a second in training: measured here, or what the planner assumes of a cluster's nodes."""
+    if not devices:
+        return ONE_CORE * budget_for(**spec.hardware, precision=spec.precision).speed
     device = pick_device(devices[0])
-    speed = SHARE_OF_PEAK * peak_multiply_adds(device, pick_dtype(study.spec.precision, device))
+    return SHARE_OF_PEAK * peak_multiply_adds(device, pick_dtype(spec.precision, device))
+
+
+def dry_run(study: Study) -> str:
+    devices = local_devices(study.spec) if study.spec.executor == "local" else []
+    speed = _speed(study.spec, devices)
     of_variant: dict[str, float] = {}
     rows, total = [["Run", "State", "Minutes of training"]], 0.0
     for job in study.jobs.values():
@@ -50,7 +63,9 @@ def dry_run(study: Study, devices: list[str]) -> str:
         state = "done" if job.finished else "to run" if job.cost_case else "to run, as a view only"
         rows.append([job.folder.name, state, f"{minutes:.3g}"])
         total += minutes
+    minutes = total / max(1, len(devices))
+    where = ", ".join(devices) or f"the cluster's {study.spec.hardware['device']} devices, summed over its jobs"
     return (
-        f"{text_table(rows)}\n\n{len(study.jobs)} runs: about {total / len(devices):.3g} minutes of training on "
-        f"{len(devices)} device(s), plus scoring. Early stopping may shorten it."
+        f"{text_table(rows)}\n\n{len(study.jobs)} runs: about {minutes:.3g} minutes of training on "
+        f"{where}, plus scoring. Early stopping may shorten it."
     )

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from interslice.core.devices import pick_device
 from interslice.core.errors import InputError, log
-from interslice.core.hardware import pick_device
 
 from .job import Job
 from .processes import in_own_process

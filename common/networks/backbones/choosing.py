@@ -26,7 +26,7 @@ def _spacing(spec: NetworkSpec, dims: int) -> list[float]:
 
 def _lean(spec: NetworkSpec, in_channels: int, dims: int, ending: Callable[[int, list[int]], nn.Module]) -> Lean:
     size = spec.lean_2d if dims == 2 else spec.lean_3d
-    cell = [size.cell[axis] for axis in _axes(spec, dims)]
+    cell: list[int] = [size.cell[axis] for axis in _axes(spec, dims)]
     spacing = _spacing(spec, dims) if dims == 3 else [1 / step for step in cell]
     return Lean(in_channels, size.widths, cell, spacing, ending(size.widths[0], cell))
 
