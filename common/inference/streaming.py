@@ -13,13 +13,16 @@ from torch import Tensor, nn
 from ..core.devices import free_on_gpu, upload
 from ..networks.blocks import channels_last
 from ..networks.contract import Composite, Network, slab_order, slab_view
-from ..networks.methods.multiview import VolumetricFusion
+from ..networks.methods.multiview import VolumetricFusion, WeightedVote
+from .tiling import plan_tiles, window_starts, window_weights
 
 # On a CPU, about what keeps a layer's activations in the cache; on a GPU, enough to hide the kernel launches.
 SLAB_VOXELS = {"cpu": 1 << 19, "cuda": 1 << 22}
 IN_MEMORY_BYTES = 512 << 20
 DEVICE_SHARE = 0.25  # Of a GPU's free memory, for one volume of probabilities.
-WINDOW_SIGMA = 0.25  # Of a window's length.
+TILE_VOXELS = {"cpu": 1 << 21, "cuda": 1 << 24}
+LOGITS_LIKE_A_NETWORK = 50  # So many classes take as much memory as the network's features.
+MOST_WINDOWS = 64  # Up to here, windows cost little, and their average is a little more accurate than one pass.
 
 
 def scratch(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -36,16 +39,6 @@ def softmax(logits: Tensor) -> Tensor:
     return logits.to(torch.float32, memory_format=torch.contiguous_format).contiguous().softmax(0)
 
 
-def window_weights(length: int, window: int) -> list[tuple[int, Tensor]]:
-    """Each window's start along an axis, at 50% overlap, and its share of each voxel. Shares add up to one."""
-    starts = [*range(0, length - window, max(1, window // 2)), length - window]
-    bell = torch.exp(-0.5 * ((torch.arange(window) - (window - 1) / 2) / (WINDOW_SIGMA * window)) ** 2)
-    total = torch.zeros(length)
-    for start in starts:
-        total[start : start + window] += bell
-    return [(start, bell / total[start : start + window]) for start in starts]
-
-
 @dataclass(frozen=True)
 class Streamer:
     """Runs networks that `for_inference` has put on `device` in `dtype`. `padding` is each modality's outside value."""
@@ -59,11 +52,19 @@ class Streamer:
         """From `(C, X, Y, Z)` to consecutive slabs `(K, D, H, W)` along the network's slice axis."""
         if isinstance(network, VolumetricFusion):
             return self.stream(network.fusion, self.fusion_input(network, image))
+        if isinstance(network, WeightedVote):
+            return self._mean(network, image)
         if isinstance(network, Composite):
             return self._vote(network, image)
         assert isinstance(network, Network)
         volume = slab_view(image, network.slice_axis)
-        return self._windows(network, volume) if network.volumetric else self._slices(network, volume)
+        if not network.volumetric:
+            return self._slices(network, volume)
+        shape = volume.shape[1:]
+        window = [network.patch[axis] for axis in slab_order(network.slice_axis)] if network.patch else list(shape)
+        if network.tiling and math.prod(map(len, map(window_starts, shape, window))) > MOST_WINDOWS:
+            return self._tiles(network, volume, window)
+        return self._windows(network, volume, window)
 
     def whole(self, network: nn.Module, image: Tensor) -> Tensor:
         """All the probabilities `(K, X, Y, Z)`: on a GPU if they fit there, and otherwise on the host."""
@@ -123,10 +124,23 @@ class Streamer:
             else:
                 yield softmax(slab[0])
 
-    def _windows(self, network: Network, volume: Tensor) -> Iterator[Tensor]:
+    def _tiles(self, network: Network, volume: Tensor, patch: list[int]) -> Iterator[Tensor]:
+        """Computes most voxels once, where windows compute each eight times."""
+        assert network.tiling
+        (strides, classes), plane = network.tiling, volume.shape[2:]
+        voxels = TILE_VOXELS.get(self.device.type, TILE_VOXELS["cuda"]) / (1 + classes / LOGITS_LIKE_A_NETWORK)
+        depths, rows, columns = plan_tiles(volume.shape[1:], patch, strides, int(voxels) >> self.shrinks)
+        for depth in depths:
+            layer = upload(volume[None, :, depth.read], self.device, self.dtype)
+            logits = layer.new_empty(classes, depth.kept.stop - depth.kept.start, *plane)
+            for row, column in itertools.product(rows, columns):
+                tile = network.steps(layer[..., row.read, column.read])[0]
+                logits[..., row.kept, column.kept] = tile[:, depth.inner, row.inner, column.inner]
+            yield from map(softmax, logits.split(self._at_a_time(plane), dim=1))
+
+    def _windows(self, network: Network, volume: Tensor, window: list[int]) -> Iterator[Tensor]:
         """Slides the training patch, and gives up each run of slices as soon as no later window touches it."""
         shape = volume.shape[1:]
-        window = [network.patch[axis] for axis in slab_order(network.slice_axis)] if network.patch else list(shape)
         padded = [max(pair) for pair in zip(shape, window, strict=True)]
         inner = [slice((big - size) // 2, (big - size) // 2 + size) for big, size in zip(padded, shape, strict=True)]
         depths, rows, columns = (window_weights(*pair) for pair in zip(padded, window, strict=True))
@@ -154,10 +168,46 @@ class Streamer:
                 channel[: window[0] - done] = channel[done:].clone()
                 channel[window[0] - done :] = 0
 
+    def _mean(self, network: WeightedVote, image: Tensor) -> Iterator[Tensor]:
+        """Members that slice as the whole does stream side by side. Only the others need a volume, which they share."""
+        streams, across = [], None
+        for weight, member in zip(network.weights, network.members, strict=True):
+            assert isinstance(member, Network | Composite)
+            if member.slice_axis == network.slice_axis:
+                streams.append((weight, self.stream(member, image)))
+                continue
+            done = 0
+            for slab in self.stream(member, image):
+                across = self._empty_volume(len(slab), image).zero_() if across is None else across
+                target = slab_view(across, member.slice_axis)[:, done : done + slab.size(1)]
+                target.add_(slab.to(target), alpha=weight)
+                done += slab.size(1)
+        if across is not None:
+            streams.append((1.0, self.in_slabs(across, network.slice_axis)))
+        weights, slabs = zip(*streams, strict=True)
+        for first, *others in side_by_side(slabs):
+            total = first * weights[0]
+            for weight, slab in zip(weights[1:], others, strict=True):
+                total.add_(slab, alpha=weight)
+            yield total
+
     def _vote(self, network: Composite, image: Tensor) -> Iterator[Tensor]:
         members = [self.in_slabs(self.whole(member, image), network.slice_axis) for member in network.members]
         for pixels, *views in zip(self.in_slabs(image, network.slice_axis), *members, strict=True):
             yield softmax(network.fuse(pixels[None], [view[None] for view in views])[0])
+
+
+def side_by_side(streams: Sequence[Iterator[Tensor]]) -> Iterator[list[Tensor]]:
+    """The same slices of each stream, whatever the depth of their own slabs."""
+    slabs = list(map(next, streams))
+    while len(slabs) == len(streams):
+        depth = min(slab.size(1) for slab in slabs)
+        yield [slab[:, :depth] for slab in slabs]
+        rest = [
+            slab[:, depth:] if slab.size(1) > depth else next(one, None)
+            for slab, one in zip(slabs, streams, strict=True)
+        ]
+        slabs = [slab for slab in rest if slab is not None]
 
 
 def join_slabs(first: Tensor, second: Tensor) -> Tensor:

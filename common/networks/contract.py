@@ -93,6 +93,8 @@ class Network(nn.Module):
         self.context = sum(step.context for step in steps)
         self.volumetric = volumetric
         self.patch = patch
+        # For a patch network that only convolves, and so can take larger tiles: its coarsest strides, and its classes.
+        self.tiling: tuple[list[int], int] | None = None
         self.to_slab = [0, 1, *(2 + axis for axis in slab_order(slice_axis))]
         self.to_volume = [self.to_slab.index(dim) for dim in range(5)]
 

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from ..backbones.choosing import backbone_and_head
+from ..backbones.encoder_decoder import EncoderDecoder
 from ..contract import Network, Step
 from ..registry import register_method
 from ..settings import NetworkSpec, UNetSize
@@ -18,7 +19,10 @@ class WholePatch(Step):
 
 
 def patch_network(step: Step, settings: NetworkSpec) -> Network:
-    return Network([step], slice_axis=settings.slice_axis, volumetric=True, patch=settings.patch)
+    network = Network([step], slice_axis=settings.slice_axis, volumetric=True, patch=settings.patch)
+    if isinstance(step, WholePatch) and isinstance(step.backbone, EncoderDecoder):
+        network.tiling = step.backbone.fit.multiples, settings.out_channels
+    return network
 
 
 @register_method("3d", "3D", "A 3D network segments overlapping patches.", any_backbone=True, papers=("vu", "zhang"))

@@ -10,7 +10,7 @@ from monai.inferers import sliding_window_inference
 
 from interslice.bundle.parts import LabelInferer
 from interslice.core.errors import InputError
-from interslice.inference import streaming
+from interslice.inference import streaming, tiling
 from interslice.inference.components import keep_largest
 from interslice.inference.source_grid import labels_on_grid
 from interslice.networks.contract import Network, Step
@@ -43,6 +43,46 @@ def test_streamed_windows_equal_monais(shape, view):
     expected = sliding_window_inference(image, model.patch, 1, lambda x: network(x).softmax(1), 0.5, "gaussian", 0.25)
     found = LabelInferer(model, "float32").probabilities(image[0], network)
     torch.testing.assert_close(found, expected[0], atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("backbone", ["unet", "lean"])
+@pytest.mark.parametrize("shape", [(150, 9, 7), (5, 141, 9), (9, 6, 155)])
+@torch.no_grad()
+def test_tiles_with_a_halo_as_wide_as_the_networks_view_equal_one_pass(monkeypatch, backbone, shape):
+    monkeypatch.setattr(tiling, "HALO", 6)
+    monkeypatch.setattr(streaming, "MOST_WINDOWS", 8)
+    monkeypatch.setitem(streaming.TILE_VOXELS, "cpu", 8500)
+    model = tiny_model("3d", backbone=backbone, patch=(8, 8, 8))
+    network, image, calls = lively_network(model), torch.randn(1, 1, *shape), []
+    expected = network(image)[0].softmax(0)
+    network.steps.register_forward_hook(lambda *_: calls.append(1))
+    torch.testing.assert_close(
+        LabelInferer(model, "float32").probabilities(image[0], network), expected, atol=2e-4, rtol=0
+    )
+    assert len(calls) > 1
+
+
+@given(st.tuples(*[st.integers(1, 600)] * 3), st.tuples(*[st.integers(1, 128)] * 3), st.sampled_from([1, 4, 16]))
+def test_tiles_keep_each_voxel_once_with_its_halo(shape, patch, stride):
+    for spans, length, side in zip(tiling.plan_tiles(shape, patch, [stride] * 3, 1 << 20), shape, patch, strict=True):
+        assert np.concatenate([np.arange(length)[span.read][span.inner] for span in spans]).tolist() == [*range(length)]
+        for read, kept in spans:
+            assert read.start % stride == 0
+            assert read.start <= max(0, kept.start - side / 4) and read.stop >= min(length, kept.stop + side / 4)
+
+
+@torch.no_grad()
+def test_an_ensemble_of_unlike_members_is_the_mean_of_each_alone(monkeypatch):
+    monkeypatch.setitem(streaming.SLAB_VOXELS, "cpu", 4 * 13 * 12)
+    members = [tiny_model("transition", slices=5), tiny_model("3d", patch=(8, 8, 6)), tiny_model("2d", view="coronal")]
+    members.append(tiny_model("multiview"))
+    model = tiny_model("2d").replace(method="ensemble", members=members)
+    network, image = lively_network(model), torch.randn(1, 13, 12, 11)
+    alone = [
+        LabelInferer(one, "float32").probabilities(image, own)
+        for one, own in zip(members, network.members, strict=True)
+    ]
+    torch.testing.assert_close(LabelInferer(model, "float32").probabilities(image, network), torch.stack(alone).mean(0))
 
 
 @torch.no_grad()
