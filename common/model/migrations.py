@@ -2,9 +2,9 @@
 
 from typing import Any
 
-WEIGHTS_FORMAT = 2
+WEIGHTS_FORMAT = 3
 
 
 def migrated(record: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 added fields whose defaults mean what format 1 meant without them."""
+    """Formats 2 and 3 added fields whose defaults mean what the earlier formats meant without them."""
     return record | {"format": WEIGHTS_FORMAT}

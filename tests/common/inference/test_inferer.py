@@ -46,7 +46,7 @@ def test_streamed_windows_equal_monais(shape, view):
 
 
 @pytest.mark.parametrize("backbone", ["unet", "lean"])
-@pytest.mark.parametrize("shape", [(150, 9, 7), (5, 141, 9), (9, 6, 155)])
+@pytest.mark.parametrize("shape", [(150, 9, 7), (7, 141, 9), (9, 6, 155)])
 @torch.no_grad()
 def test_tiles_with_a_halo_as_wide_as_the_networks_view_equal_one_pass(monkeypatch, backbone, shape):
     monkeypatch.setattr(tiling, "HALO", 6)
