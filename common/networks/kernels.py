@@ -94,14 +94,21 @@ class SafeConvolutions(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+def unfold_cells(cells: Tensor, stride: list[int]) -> Tensor:
+    """From `(B, *coarse, voxels of a cell · C)` to `(B, C, *fine)`, channels-last."""
+    dims, coarse, interleaved = len(stride), list(cells.shape[1:-1]), [0]
+    for axis in range(1, dims + 1):
+        interleaved += [axis, axis + dims]
+    blocks = cells.reshape([cells.size(0)] + coarse + stride + [-1]).permute(interleaved + [2 * dims + 1])
+    fine = [size * stride[axis] for axis, size in enumerate(coarse)]
+    return blocks.reshape([cells.size(0)] + fine + [-1]).movedim(dims + 1, 1)
+
+
 def transposed_convolution(x: Tensor, layer: Any) -> Tensor:
     """A kernel as large as its stride is a matrix product and a shuffle, whose gradient is several times quicker."""
-    stride, dims = layer.stride, len(layer.stride)
     matrix = layer.weight.movedim(1, -1).flatten(1).T
-    blocks = F.linear(x.movedim(1, -1), matrix, layer.bias.repeat(math.prod(stride))).unflatten(-1, (*stride, -1))
-    interleaved = [axis for spatial in range(1, dims + 1) for axis in (spatial, spatial + dims)]
-    shape = [size * step for size, step in zip(x.shape[2:], stride, strict=True)]
-    return blocks.permute(0, *interleaved, -1).reshape(len(x), *shape, -1).movedim(-1, 1)
+    cells = F.linear(x.movedim(1, -1), matrix, layer.bias.repeat(math.prod(layer.stride)))
+    return unfold_cells(cells, list(layer.stride))
 
 
 def joined_convolution(x: Tensor, skip: Tensor, up: nn.Module, layer: Any) -> Tensor:

@@ -138,9 +138,8 @@ def interfaces(bench: Bench) -> Iterator[Figure]:
 
 def _method_cost(bundle: Path, data: Path, device: torch.device) -> tuple[dict[str, float], float | None]:
     pipeline = load_pipeline(bundle, Edits.read(bundle), device=str(device))
-    return inference_cost(pipeline, find_scans(data)[0]), torch.cuda.max_memory_allocated(
-        device
-    ) / 1e6 if device.type == "cuda" else peak_memory_mb()
+    cost = inference_cost(pipeline, find_scans(data)[0])
+    return cost, torch.cuda.max_memory_allocated(device) / 1e6 if device.type == "cuda" else peak_memory_mb()
 
 
 def every_method(bench: Bench) -> Iterator[Figure]:

@@ -14,7 +14,7 @@ STEPS_A_MINUTE, USUAL_EPOCH_STEPS = 3000, 100  # To size a network for a budget 
 # Speeds, where one CPU core with bfloat16 has 1.
 WITHOUT_BFLOAT16 = 0.4
 CORES_EXPONENT = 0.8
-SMALL_GPU_GB, SMALL_GPU_SPEED, GPU_EXPONENT = 8, 25, 0.75  # From data sheets: a card with more memory is also quicker.
+SMALL_GPU_GB, SMALL_GPU_SPEED, GPU_EXPONENT = 8, 25, 0.75  # A guess: a card with more memory is also quicker.
 UNSEEN_GPU_GB = 16.0
 
 

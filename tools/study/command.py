@@ -61,7 +61,7 @@ def _keep_earlier_report(study: Study) -> None:
 def run_study(study: Study) -> "StudyResult":
     """Does the runs that are missing, failed or out of date, then reports."""
     jobs = list(study.jobs.values())
-    devices = local_devices(study.spec) if study.spec.executor == "local" else []
+    devices = local_devices(study.spec)
     _keep_earlier_report(study)
     _store(study)
     pending = [job for job in jobs if not job.finished]

@@ -52,7 +52,7 @@ def _speed(spec: Spec, devices: list[str]) -> float:
 
 
 def dry_run(study: Study) -> str:
-    devices = local_devices(study.spec) if study.spec.executor == "local" else []
+    devices = local_devices(study.spec)
     speed = _speed(study.spec, devices)
     of_variant: dict[str, float] = {}
     rows, total = [["Run", "State", "Minutes of training"]], 0.0

@@ -19,6 +19,9 @@ UNBOUNDED_MINUTES = 24 * 60  # A job that runs out of time is requeued, and resu
 
 
 def local_devices(spec: Spec) -> list[str]:
+    """None for a study that runs on a cluster."""
+    if spec.executor != "local":
+        return []
     if spec.device in (None, "auto", "cuda") and torch.cuda.is_available():
         return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return [str(pick_device(device.strip())) for device in (spec.device or "cpu").split(",")]

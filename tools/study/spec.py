@@ -15,12 +15,12 @@ from interslice.geometry.views import SLICE_AXIS, View
 from interslice.networks.backbones.foreign import MONAI_NETS
 from interslice.networks.registry import METHODS
 
+from ..planning.budget import USUAL_EPOCH_STEPS
 from . import LISTS
 
 GRIDS = Path(__file__).with_name("grids")
 MULTI_VIEW = ("multiview", "vfn")
 NO_VIEW = ("3d", *MULTI_VIEW)
-EPOCH_STEPS = 100
 MAX_RUNS = 10_000
 
 
@@ -148,7 +148,7 @@ class Spec(Settings):
         if self.recipe == "tuned" and not (self.max_minutes or self.epochs):
             return {"max_minutes": 1.0, "epochs": None, "epoch_steps": self.epoch_steps}
         # An epoch is a pass over the data, which takes each method another number of steps, unless it is fixed.
-        steps = self.epoch_steps or (EPOCH_STEPS if self.epochs and self.recipe == "tuned" else None)
+        steps = self.epoch_steps or (USUAL_EPOCH_STEPS if self.epochs and self.recipe == "tuned" else None)
         return {"max_minutes": self.max_minutes, "epochs": self.epochs, "epoch_steps": steps}
 
     @property

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..blocks import BACKGROUND_HEAD_START, Residual, Unit
+from ..kernels import unfold_cells
 from .encoder_decoder import EncoderDecoder
 from .levels import Level, plan_levels
 
@@ -48,14 +49,9 @@ class Spread(nn.Module):
         super().__init__()
         self.stride = list(stride)
         self.linear = nn.Linear(in_channels, out_channels * math.prod(stride), bias=False)
-        dims = len(stride)
-        self.interleaved = [0, *(axis for own in range(1, dims + 1) for axis in (own, own + dims)), 2 * dims + 1]
 
     def forward(self, x: Tensor) -> Tensor:
-        last, coarse = x.dim() - 1, list(x.shape[2:])
-        blocks = self.linear(x.movedim(1, last)).reshape([x.size(0)] + coarse + self.stride + [-1])
-        fine = [size * self.stride[axis] for axis, size in enumerate(coarse)]
-        return blocks.permute(self.interleaved).reshape([x.size(0)] + fine + [-1]).movedim(last, 1)
+        return unfold_cells(self.linear(x.movedim(1, x.dim() - 1)), self.stride)
 
 
 class CellLogits(nn.Module):
